@@ -1,4 +1,4 @@
-# BASE needs Python 3.11 or later as python3, with its venv module, and libstdc++.
+# BASE is Debian 12 or later, with Python 3.11 or later as python3, its venv module, and libstdc++.
 ARG BASE=python:3.11-slim
 
 # The two secrets are optional. They carry the builder's pip settings and CA bundle, and reach no layer.
@@ -24,6 +24,17 @@ RUN /opt/build/bin/python -m hatchling build -t wheel \
     && python3 -m compileall -q -f --invalidation-mode unchecked-hash -s /package -p /opt/venv /package/lib \
     && chmod -R a+rX /package
 
+# The supervisor runs in the trainer's own image, so it gets a static Python.
+FROM ${BASE} AS interpreter
+RUN apt-get -qq update && apt-get -qq install --yes --no-install-recommends python3 libpython3-dev gcc >/dev/null
+COPY hack/build-supervisor /src/hack/
+RUN /src/hack/build-supervisor interpreter /opt/supervisor
+
+FROM interpreter AS supervisor
+COPY operator/trainmedic/__init__.py /src/operator/trainmedic/
+COPY operator/trainmedic/supervisor /src/operator/trainmedic/supervisor
+RUN /src/hack/build-supervisor library /opt/supervisor && chmod -R a+rX /opt/supervisor
+
 FROM ${BASE}
 # The slim images ship the standard library without bytecode, and a read-only pod could never write it.
 RUN python3 -m compileall -q -x '/(tests?|lib2to3|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
@@ -31,4 +42,5 @@ COPY --from=dependencies /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 USER 65532
 ENTRYPOINT ["trainmedic"]
+COPY --from=supervisor /opt/supervisor /opt/supervisor
 COPY --from=package /package /opt/venv

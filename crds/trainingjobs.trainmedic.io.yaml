@@ -70,6 +70,18 @@ spec:
                 maximum: 4096
                 minimum: 1
                 type: integer
+              spares:
+                default: 0
+                description: The number of further worker pods, which wait with no trainer to take a lost worker's
+                  place.
+                maximum: 256
+                minimum: 0
+                type: integer
+              supervisor:
+                default: true
+                description: Whether trainmedic's supervisor runs the trainer. With false, the container is left
+                  as it was written.
+                type: boolean
               framework:
                 default: PyTorch
                 description: The framework whose rendezvous variables the trainer gets, such as MASTER_ADDR or TF_CONFIG.
@@ -194,6 +206,14 @@ spec:
                     enum:
                     - Heal
                     - Observe
+                    type: string
+                  restart:
+                    default: InPlace
+                    description: InPlace keeps the pods that can be kept, and restarts their trainers. Recreate
+                      replaces every pod.
+                    enum:
+                    - InPlace
+                    - Recreate
                     type: string
                   maxRestarts:
                     default: 5
@@ -389,8 +409,8 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: 'The condition''s type: Running, Suspended, Succeeded, Failed, or CheckpointAtRisk,
-                        which only warns.'
+                      description: 'The condition''s type: Running, Suspended, Succeeded, Failed, RestartsInPlace,
+                        or CheckpointAtRisk.'
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -789,6 +809,13 @@ spec:
                             it is whole, but has no checksum.'
                           enum: *id002
                           type: string
+                    keptPods:
+                      description: How many of the attempt's pods were there already, spares included. It is absent
+                        if all were new.
+                      type: integer
+                    whyNewPods:
+                      description: Why some or all of the pods were replaced after the failure before this attempt.
+                      type: string
                     gpus:
                       description: The number of GPUs of all the attempt's pods.
                       type: integer
@@ -1009,6 +1036,10 @@ spec:
                     description: Variables that were taken back because a new failure followed them. They return
                       only as a last resort.
                     type: object
+                  inPlace:
+                    description: The number of restarts in place since the last progress, or since every pod was
+                      last replaced.
+                    type: integer
               gang:
                 description: The pods of the current attempt. These fields are the controller's own, and may change.
                 required:
@@ -1039,6 +1070,31 @@ spec:
                     description: The indexes of the role's pods that have succeeded while other pods still run.
                     items:
                       type: integer
+                    type: array
+                  supervised:
+                    description: Whether the role's trainers run under the supervisor.
+                    type: boolean
+                  inPlace:
+                    description: Whether the role's pods outlive a failed trainer, so that it can be restarted in
+                      place.
+                    type: boolean
+                  createdIn:
+                    description: The attempt for which the role's pods were created, which ends their names. It
+                      is absent if that is this one.
+                    type: integer
+                  replacements:
+                    additionalProperties:
+                      type: string
+                    description: The end of the name of each pod that has since taken another's place, by its index.
+                    type: object
+                  sharedMemory:
+                    description: The override of /dev/shm that the role's pods were created with.
+                    type: string
+                  overridden:
+                    description: The names of the role's other overrides. A pod may have been created with them,
+                      so it cannot outlive one.
+                    items:
+                      type: string
                     type: array
                   generation:
                     description: The metadata.generation of the spec that every pod of the attempt is made from.
@@ -1075,6 +1131,32 @@ spec:
                             run.
                           items:
                             type: integer
+                          type: array
+                        supervised:
+                          description: Whether the role's trainers run under the supervisor.
+                          type: boolean
+                        inPlace:
+                          description: Whether the role's pods outlive a failed trainer, so that it can be restarted
+                            in place.
+                          type: boolean
+                        createdIn:
+                          description: The attempt for which the role's pods were created, which ends their names.
+                            It is absent if that is this one.
+                          type: integer
+                        replacements:
+                          additionalProperties:
+                            type: string
+                          description: The end of the name of each pod that has since taken another's place, by
+                            its index.
+                          type: object
+                        sharedMemory:
+                          description: The override of /dev/shm that the role's pods were created with.
+                          type: string
+                        overridden:
+                          description: The names of the role's other overrides. A pod may have been created with
+                            them, so it cannot outlive one.
+                          items:
+                            type: string
                           type: array
                     type: array
                   group:
@@ -1145,6 +1227,19 @@ spec:
                   sidecar:
                     description: Whether worker 0 has the checkpoint sidecar.
                     type: boolean
+                  sidecarUser:
+                    description: The status.trainerUser that the sidecar was created with.
+                    type: integer
+                  spares:
+                    description: The number of spare pods that the attempt is to have.
+                    type: integer
+                  sparesCreatedAt:
+                    description: When spare pods were last asked for.
+                    format: date-time
+                    type: string
+                  follows:
+                    description: The fingerprint of the failure after which this attempt was restarted in place.
+                    type: string
                   launched:
                     description: Whether every pod has been created. From then on, a missing pod ends the attempt.
                     type: boolean
@@ -1267,6 +1362,20 @@ spec:
                     description: Whether the next attempt does without the sidecar, because the sidecar kept the
                       last one from starting.
                     type: boolean
+                  withoutSupervisor:
+                    description: Whether the next attempt does without the supervisor, because it kept the last
+                      one from starting.
+                    type: boolean
+                  recreates:
+                    description: Whether it has been decided to replace every pod.
+                    type: boolean
+                  whyNewPods:
+                    description: Why the first pod that is not kept must go.
+                    type: string
+                  resizingSince:
+                    description: When the kept pods were asked to take more memory.
+                    format: date-time
+                    type: string
                   withoutUserLookup:
                     description: Whether helper pods have stopped asking the trainer's image for its user, because
                       the image could not say.

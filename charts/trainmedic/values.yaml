@@ -36,7 +36,7 @@ podLabels: {}
 # These annotations are added to the controller's pods.
 podAnnotations: {}
 
-# One image serves the controller, the agent, helper pods, sidecars and re-tests.
+# One image serves the controller, the agent, helper pods, sidecars, supervisors and re-tests.
 image:
   # trainmedic's image is pulled from this repository. The default is the name that `make image` gives it.
   repository: localhost/trainmedic
@@ -97,6 +97,11 @@ sidecar:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {cpu: 500m, memory: 192Mi}
+
+# The supervisor runs in each trainer's container, and restarts the trainer in place. See docs/concepts/supervisor.md.
+supervisor:
+  # If this is false, new pods get no supervisor, and every restart recreates them.
+  enabled: true
 
 # The agent is a DaemonSet that watches each node's GPUs and memory. It is privileged, and takes no GPU. See
 # docs/reference/agent.md.
@@ -166,7 +171,8 @@ podDisruptionBudget:
 # NetworkPolicies can limit the traffic of the controller and the agent. They do not affect jobs' pods.
 networkPolicy:
   # If this is true, the controller and the agent can reach only DNS and the API server, and only
-  # `networkPolicy.metricsFrom` can reach the controller. Your network plugin must enforce NetworkPolicies.
+  # `networkPolicy.metricsFrom` can read the controller's metrics. Any pod can reach the port that supervisors call.
+  # Your network plugin must enforce NetworkPolicies.
   enabled: false
   # These peers may read the controller's `/metrics`. An empty list admits nobody. An example is `[{namespaceSelector:
   # {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]`.

@@ -9,7 +9,7 @@ from hack.localcluster import cache, debian
 from hack.localcluster.commands import run, say
 
 SUITE = "bookworm"
-PACKAGES = "python3,python3-venv,libstdc++6"  # Wheels with C++ inside expect the system's runtime.
+PACKAGES = "apt,python3,python3-venv,libstdc++6"  # Wheels with C++ inside expect the system's runtime.
 LOCAL_BASE = f"localhost/trainmedic-base:{SUITE}-{zlib.crc32(PACKAGES.encode()):08x}"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 

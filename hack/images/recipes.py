@@ -43,7 +43,7 @@ RECIPES = {
         tag="localhost/trainmedic:dev",
         dockerfile="Dockerfile",
         archive="dist/trainmedic-image.tar",
-        sources=("pyproject.toml", "README.md", "LICENSE", "operator/**/*"),
+        sources=("pyproject.toml", "README.md", "LICENSE", "operator/**/*", "hack/build-supervisor"),
     ),
     "example": Recipe(
         tag="localhost/trainmedic-example:dev",

@@ -6,9 +6,11 @@
 - {apiGroups: [trainmedic.io], resources: [trainingjobs/status], verbs: [patch]}
 # Some clusters ask for this before an owner reference may block its owner's deletion.
 - {apiGroups: [trainmedic.io], resources: [trainingjobs/finalizers], verbs: [update]}
-# Trainers and helpers. patch stops a pod's containers while keeping its logs.
+# Trainers and helpers. patch gives a supervisor its order, and stops a pod's containers while keeping its logs.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+# More memory, without a new pod.
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
 - {apiGroups: [""], resources: [services], verbs: [create]}
 # How far memory may be raised.
 - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}

@@ -48,6 +48,9 @@ spec:
             - --sidecar-poll-interval={{ .pollInterval }}
             - {{ printf "--sidecar-resources=%s" (toJson (.resources | default dict)) | quote }}
             {{- end }}
+            - --{{ if not .Values.supervisor.enabled }}no-{{ end }}supervisor
+            - --notify-host={{ include "trainmedic.name" . }}.{{ .Release.Namespace }}.svc
+            - --notify-port=8081
             {{- /* YAML reads a bare Off as false. */}}
             - --quarantine-mode={{ .Values.quarantine.mode | default "Off" }}
             - --quarantine-max-nodes={{ .Values.quarantine.maxNodes }}
@@ -84,6 +87,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: notify, containerPort: 8081}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1

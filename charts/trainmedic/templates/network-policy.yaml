@@ -22,12 +22,14 @@ spec:
     matchLabels:
       {{- include "trainmedic.selector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
-  {{- /* A rule with no peers would admit everyone. A kubelet's probes are always admitted. */}}
-  {{- with $policy.metricsFrom }}
   ingress:
+    # A supervisor may call from any pod or, on the host's network, from any node. Its call only causes a log to be read.
+    - ports: [{protocol: TCP, port: notify}]
+    {{- /* A rule with no peers would admit everyone. A kubelet's probes are always admitted. */}}
+    {{- with $policy.metricsFrom }}
     - from: {{ toJson . }}
       ports: [{protocol: TCP, port: metrics}]
-  {{- end }}
+    {{- end }}
   egress:
     {{- include "trainmedic.egress" $policy | nindent 4 }}
 {{- if not (include "trainmedic.agent.obstacle" .) }}

@@ -8,3 +8,4 @@ spec:
     {{- include "trainmedic.selector" . | nindent 4 }}
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: notify, port: 8081, targetPort: notify}

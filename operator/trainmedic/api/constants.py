@@ -16,15 +16,23 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 # On helper pods too, which do without JOB_LABEL so that it selects trainers alone.
 OWNER_LABEL = f"{GROUP}/owner"
 HELPER_LABEL = f"{GROUP}/helper"
+SPARE_LABEL = f"{GROUP}/spare"
 NODE_LABEL = f"{GROUP}/node"
 # On re-test pods. Its value says which test: MEMORY_TEST or CUSTOM_TEST.
 RETEST_LABEL = f"{GROUP}/retest"
 MEMORY_TEST = "memory"
 CUSTOM_TEST = "custom"
 
+# The downward API carries these to a pod's supervisor and to its sidecar.
+ORDER_ANNOTATION = f"{GROUP}/order"
+TASK_ANNOTATION = f"{GROUP}/task"
+
 TAINT_KEY = f"{GROUP}/unhealthy"
 WORKER = "worker"
 SIDECAR = "trainmedic-sidecar"
+# This init container copies the supervisor into the pod.
+SUPERVISOR = "trainmedic-supervisor"
+SUPERVISOR_PROGRAM = "/trainmedic/runtime/supervisor"
 # A label value's limit, since a job's name labels its pods.
 MAX_NAME_LENGTH = 63
 

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from enum import Enum, auto
 from functools import lru_cache
 from sys import intern
 from typing import Any
@@ -12,9 +13,22 @@ from typing import Any
 from pydantic import ValidationError
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import ATTEMPT_LABEL, HELPER_LABEL, INDEX_LABEL, ROLE_LABEL, SIDECAR, TAINT_KEY, WORKER
+from trainmedic.api.constants import (
+    ATTEMPT_LABEL,
+    HELPER_LABEL,
+    INDEX_LABEL,
+    ORDER_ANNOTATION,
+    ROLE_LABEL,
+    SIDECAR,
+    SPARE_LABEL,
+    SUPERVISOR_PROGRAM,
+    TAINT_KEY,
+    TASK_ANNOTATION,
+    WORKER,
+)
 from trainmedic.api.pod_template import Resources
 from trainmedic.api.units import parse_quantity
+from trainmedic.supervisor.messages import Order, Report, Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +111,14 @@ class ContainerState:
         return self.running or self.exit is not None
 
 
+class Resize(Enum):
+    """How far the kubelet has come with a change to a running pod's memory."""
+
+    NONE = auto()
+    UNDER_WAY = auto()
+    REFUSED = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Pod:
     name: str
@@ -128,6 +150,25 @@ class Pod:
     containers: tuple[ContainerState, ...] = ()
     sidecar: ContainerState | None = None
     """The checkpoint sidecar is kept apart, since nothing that happens to it is the job's failure."""
+    supervised_container: str = ""
+    """The name of the container that the supervisor runs in, if there is one."""
+    is_spare: bool = False
+    resize: Resize = Resize.NONE
+    order: Order | None = None
+    """Its supervisor's order, without the launch."""
+    task: Task | None = None
+    """What its sidecar has been told to run, of which only the first word is kept."""
+    report: Report | None = None
+    """The last report that was read from its supervisor. It comes from the log, and not from the pod's status."""
+
+    @property
+    def is_supervised(self) -> bool:
+        return bool(self.supervised_container)
+
+    @property
+    def is_holding(self) -> bool:
+        """Its supervisor runs no trainer, and waits for an order."""
+        return self.report is not None and self.report.holds and not self.is_terminal
 
     @property
     def is_terminal(self) -> bool:
@@ -170,7 +211,7 @@ class Pod:
 
 def read_pod(body: Json) -> Pod:
     metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
-    labels = metadata.get("labels", {})
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
     disruption = conditions.get("DisruptionTarget") or conditions.get("TerminationTarget", {})  # The second is Kueue's.
     scheduled = conditions.get("PodScheduled", {})
@@ -207,7 +248,49 @@ def read_pod(body: Json) -> Pod:
         placed=datetime.fromisoformat(scheduled.get("lastTransitionTime") or metadata["creationTimestamp"]),
         containers=tuple(each for each in containers if each.name != SIDECAR),
         sidecar=next((each for each in containers if each.name == SIDECAR), None),
+        supervised_container=intern(next((each["name"] for each in spec["containers"] if _has_supervisor(each)), "")),
+        is_spare=SPARE_LABEL in labels,
+        resize=_read_resize(spec, states, conditions),
+        order=_read_order(annotations.get(ORDER_ANNOTATION, "")),
+        task=_read_task(annotations.get(TASK_ANNOTATION, "")),
     )
+
+
+def _has_supervisor(container: Json) -> bool:
+    return SUPERVISOR_PROGRAM in container.get("command", ())
+
+
+def _read_resize(spec: Json, states: Json, conditions: Json) -> Resize:
+    if conditions.get("PodResizePending", {}).get("status") == "True":
+        return Resize.REFUSED
+    for container in spec["containers"]:
+        actual, wanted = states.get(container["name"], {}).get("resources"), container.get("resources", {})
+        if actual and any(
+            actual.get(kind, {}).get("memory") != wanted.get(kind, {}).get("memory")
+            for kind in wanted.keys() & {"requests", "limits"}
+        ):
+            return Resize.UNDER_WAY
+    return Resize.NONE
+
+
+def _read_order(text: str) -> Order | None:
+    try:
+        return _intern_order(replace(Order.decode(text), launch=None)) if text else None
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=512)
+def _intern_order(order: Order) -> Order:
+    return order
+
+
+def _read_task(text: str) -> Task | None:
+    try:
+        task = Task.decode(text) if text else None
+    except ValueError:
+        return None
+    return task and replace(task, words=task.words[:1])
 
 
 def _read_container(spec: Json, status: Json, *, init: bool) -> ContainerState:

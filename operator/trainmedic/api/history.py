@@ -54,6 +54,10 @@ class Attempt(Model):
     """What the trainer was seen to do with the checkpoint that it was given. It is absent until something is seen."""
     opened: CheckpointRef | None = None
     """The checkpoint that the trainer opened."""
+    kept_pods: int | None = None
+    """How many of the attempt's pods were there already, spares included. It is absent if all were new."""
+    why_new_pods: str | None = None
+    """Why some or all of the pods were replaced after the failure before this attempt."""
     gpus: int = 0
     """The number of GPUs of all the attempt's pods."""
     repeated_seconds: int = 0

@@ -60,6 +60,7 @@ class Container(Model):
     security_context: Json = {}
     restart_policy: str = ""
     restart_policy_rules: list[Json] = []
+    tty: StrictBool = False
 
     def variable(self, name: str) -> EnvVar | None:
         """Returns the last variable of that name, since that is the one that the process sees."""
@@ -104,6 +105,8 @@ class PodSpec(Model):
     tolerations: list[Json] = []
     security_context: Json = {}
     host_ipc: StrictBool = Field(default=False, alias="hostIPC")
+    host_pid: StrictBool = Field(default=False, alias="hostPID")
+    share_process_namespace: StrictBool = False
 
 
 class PodMetadata(Model):

@@ -69,6 +69,8 @@ class Budget(Model):
     """Variables that were taken back because an error named them. No remedy sets these values again."""
     doubted: dict[str, str] = Field(default_factory=dict)
     """Variables that were taken back because a new failure followed them. They return only as a last resort."""
+    in_place: int = 0
+    """The number of restarts in place since the last progress, or since every pod was last replaced."""
 
 
 class RoleStatus(Model):
@@ -84,6 +86,18 @@ class RoleStatus(Model):
     """Digests of the template's settings that remedies may change. They show which settings an edit touches."""
     finished: list[int] = Field(default_factory=list)
     """The indexes of the role's pods that have succeeded while other pods still run."""
+    supervised: bool = False
+    """Whether the role's trainers run under the supervisor."""
+    in_place: bool = False
+    """Whether the role's pods outlive a failed trainer, so that it can be restarted in place."""
+    created_in: int | None = None
+    """The attempt for which the role's pods were created, which ends their names. It is absent if that is this one."""
+    replacements: dict[str, str] = Field(default_factory=dict)
+    """The end of the name of each pod that has since taken another's place, by its index."""
+    shared_memory: str | None = None
+    """The override of /dev/shm that the role's pods were created with."""
+    overridden: list[str] = Field(default_factory=list)
+    """The names of the role's other overrides. A pod may have been created with them, so it cannot outlive one."""
 
 
 class PodGroupRef(Model):
@@ -118,6 +132,14 @@ class GangStatus(RoleStatus):
     """The strike that the last failure's node gets if this attempt makes progress on other nodes."""
     sidecar: bool = False
     """Whether worker 0 has the checkpoint sidecar."""
+    sidecar_user: int | None = None
+    """The status.trainerUser that the sidecar was created with."""
+    spares: int = 0
+    """The number of spare pods that the attempt is to have."""
+    spares_created_at: Time | None = None
+    """When spare pods were last asked for."""
+    follows: str | None = None
+    """The fingerprint of the failure after which this attempt was restarted in place."""
     launched: bool = False
     """Whether every pod has been created. From then on, a missing pod ends the attempt."""
     running_since: Time | None = None
@@ -252,6 +274,14 @@ class Recovery(Model):
     """When a gang that was only partly placed may try again."""
     without_sidecar: bool = False
     """Whether the next attempt does without the sidecar, because the sidecar kept the last one from starting."""
+    without_supervisor: bool = False
+    """Whether the next attempt does without the supervisor, because it kept the last one from starting."""
+    recreates: bool = False
+    """Whether it has been decided to replace every pod."""
+    why_new_pods: str | None = None
+    """Why the first pod that is not kept must go."""
+    resizing_since: Time | None = None
+    """When the kept pods were asked to take more memory."""
     without_user_lookup: bool = False
     """Whether helper pods have stopped asking the trainer's image for its user, because the image could not say."""
     helpers_leave_pool: bool = False

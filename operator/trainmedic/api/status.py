@@ -28,7 +28,7 @@ class Phase(StrEnum):
 
 class Condition(Model):
     type: str
-    """The condition's type: Running, Suspended, Succeeded, Failed, or CheckpointAtRisk, which only warns."""
+    """The condition's type: Running, Suspended, Succeeded, Failed, RestartsInPlace, or CheckpointAtRisk."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

@@ -47,6 +47,11 @@ class HealingMode(StrEnum):
     OBSERVE = "Observe"
 
 
+class RestartMode(StrEnum):
+    IN_PLACE = "InPlace"
+    RECREATE = "Recreate"
+
+
 class CheckpointMode(StrEnum):
     MANAGED = "Managed"
     READ_ONLY = "ReadOnly"
@@ -133,6 +138,9 @@ class HealingSpec(Model):
     mode: HealingMode = HealingMode.HEAL
     """Heal applies remedies. Observe only diagnoses and restarts, and records what Heal would have done."""
 
+    restart: RestartMode = RestartMode.IN_PLACE
+    """InPlace keeps the pods that can be kept, and restarts their trainers. Recreate replaces every pod."""
+
     max_restarts: int = Field(default=5, ge=0, le=1000)
     """The most restarts in a row without progress, which is a newer checkpoint or a higher printed step."""
 
@@ -200,6 +208,12 @@ class TrainingJobSpec(Model):
 
     replicas: int = Field(default=1, ge=1, le=4096)
     """The number of worker pods. They start, fail and restart together."""
+
+    spares: int = Field(default=0, ge=0, le=256)
+    """The number of further worker pods, which wait with no trainer to take a lost worker's place."""
+
+    supervisor: bool = True
+    """Whether trainmedic's supervisor runs the trainer. With false, the container is left as it was written."""
 
     framework: Framework = Framework.PYTORCH
     """The framework whose rendezvous variables the trainer gets, such as MASTER_ADDR or TF_CONFIG."""

@@ -202,6 +202,7 @@ class SidecarReport:
     wrote: bool = False  # A checkpoint was seen being written, so the watch does reach the process that saves.
     behind: CheckpointInfo | None = None  # This save of the attempt does not go on from the given checkpoint.
     diverged: CheckpointInfo | None = None  # This is the attempt's newest save, if its weights are no longer finite.
+    attempt: int | None = None  # A sidecar that outlives attempts says which one this is about.
 
     def encode(self) -> str:
         """Returns one line that fits MAX_ENCODED_BYTES. Reasons are shortened before checkpoints are dropped."""
@@ -210,7 +211,7 @@ class SidecarReport:
                 text = compact_json(to_wire(self._cut_to(count, limit)))
                 if len(text) < MAX_ENCODED_BYTES:
                     return text
-        return SidecarReport(problem=_PATH_TOO_LONG, saving=self.saving).encode()
+        return SidecarReport(problem=_PATH_TOO_LONG, saving=self.saving, attempt=self.attempt).encode()
 
     @classmethod
     def decode(cls, text: str) -> "SidecarReport":
@@ -229,6 +230,7 @@ class SidecarReport:
                 opened=_parse_optional_info(fields.get("opened")),
                 watched=expect(fields.get("watched", False), bool),
                 wrote=expect(fields.get("wrote", False), bool),
+                attempt=_parse_number(fields.get("attempt"), below=2**31),
                 behind=_parse_optional_info(fields.get("behind")),
                 diverged=_parse_optional_info(fields.get("diverged")),
             )

@@ -29,6 +29,7 @@ from trainmedic.kube import paths
 from trainmedic.kube.auth import CredentialsError
 from trainmedic.kube.client import API_FAILURES
 from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
+from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.util.logs import start_logging
 
@@ -60,6 +61,9 @@ def _parse_json(text: str) -> Any:
 @option("--sidecar/--no-sidecar", default=True, help="Check checkpoints as they are saved.")
 @option("--sidecar-poll-interval", default="30s", help="How often each sidecar's findings are read.")
 @option("--sidecar-resources", default="{}", type=_parse_json, metavar="JSON", help="A sidecar's requests and limits.")
+@option("--supervisor/--no-supervisor", default=True, help="Run trainers under the supervisor.")
+@option("--notify-host", default="", help="The name or address at which supervisors reach the controller.")
+@option("--notify-port", default=0, help="The port that supervisors call. Without it, their logs are polled.")
 @option(
     "--quarantine-mode",
     default=QuarantineMode.SUSPECTED.value,
@@ -124,6 +128,9 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         port=flags.port,
         namespaces=sorted(set(flags.namespace or [paths.EVERY_NAMESPACE])),
         watch_seconds=watch_seconds,
+        supervisor=SupervisorSettings() if flags.supervisor else None,
+        notify_host=flags.notify_host,
+        notify_port=flags.notify_port,
     )
 
 

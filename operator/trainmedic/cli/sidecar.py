@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--resumed", metavar="PATH", help="the checkpoint that the trainer is given")
     parser.add_argument("--resumed-step", metavar="STEP", type=int)
+    parser.add_argument("--attempt", type=int, help="the attempt that the reports are about")
     parser.add_argument(
         "--ready", metavar="FILE", type=Path, help="an empty file, written to once the folder is watched"
     )
@@ -86,7 +87,8 @@ def _report(arguments: argparse.Namespace, started: threading.Event, stopping: t
         if observer:
             observer.update()
         report = latest[0] if latest else SidecarReport()
-        line = (add_activity(report, root, start, watcher, observer) if watcher else report).encode()
+        report = add_activity(report, root, start, watcher, observer) if watcher else report
+        line = replace(report, attempt=arguments.attempt).encode()
         if line != printed or time.monotonic() - printed_at >= _REPEAT_INTERVAL:
             with suppress(OSError):
                 os.write(sys.stdout.fileno(), f"{line}\n".encode())  # It is one write, so never half a line.

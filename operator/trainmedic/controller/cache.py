@@ -4,7 +4,8 @@ The cache may lag. A reconcile that is going to act lists its pods afresh, so la
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from trainmedic.api.node_health import NodeHealth, NodeState, read_health
 from trainmedic.api.status import Phase
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.lifecycle.ports import FolderLocks
+from trainmedic.supervisor.messages import Report
 
 
 class JobKey(NamedTuple):
@@ -38,6 +40,7 @@ class Cache:
         self.released: dict[str, datetime] = {}
         self.health: dict[str, NodeHealth] = {}
         self.sidecar_reports: dict[str, SidecarReport] = {}
+        self.supervisor_reports: dict[str, Report] = {}
         self._folder_locks: dict[str, FolderLocks] = {}
         self.enqueue_job: Callable[[JobKey], None] = lambda _: None
         self.enqueue_nodes: Callable[[], None] = lambda: None
@@ -73,6 +76,25 @@ class Cache:
             self.sidecar_reports[uid] = report
             self._enqueue_if_ready(self.job_of_pod[uid])
 
+    def upsert_supervisor_report(self, pod: Pod, report: Report) -> None:
+        """Reads may finish out of order. A report that was only inferred has the number 0, and says least."""
+        known = self.supervisor_reports.get(pod.uid)
+        is_newer = known is None or (report.attempt, report.number) > (known.attempt, known.number)
+        if pod.uid in self.job_of_pod and is_newer:
+            self.supervisor_reports[pod.uid] = report
+            if report.is_start:
+                self.enqueue_unless_running(self.job_of_pod[pod.uid])
+            else:
+                self._enqueue_if_ready(self.job_of_pod[pod.uid], is_urgent=report.holds)
+
+    def with_reports(self, pods: Iterable[Pod]) -> list[Pod]:
+        reports = self.supervisor_reports
+        return [replace(pod, report=reports[pod.uid]) if pod.uid in reports else pod for pod in pods]
+
+    def enqueue_unless_running(self, key: JobKey) -> None:
+        if self.phases.get(key, Phase.RUNNING) != Phase.RUNNING:
+            self.enqueue_job(key)
+
     def upsert_pod(self, body: Json) -> None:
         pod, metadata = read_pod(body), body["metadata"]
         job = JobKey(sys.intern(metadata["namespace"]), sys.intern(metadata.get("labels", {}).get(OWNER_LABEL, "")))
@@ -84,6 +106,7 @@ class Cache:
 
     def remove_pod(self, uid: str) -> None:
         self.sidecar_reports.pop(uid, None)
+        self.supervisor_reports.pop(uid, None)
         if job := self.job_of_pod.pop(uid, None):
             del self.pods[job][uid]
             if not self.pods[job]:

@@ -9,17 +9,19 @@ from trainmedic.api.recovery import PodGroupRef
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.controller import events
-from trainmedic.controller.pod_control import create_pods, delete_pod_group, prepare_for_pods
+from trainmedic.controller.pod_control import create_pods, delete_pod_group, patch_pods, prepare_for_pods, resize_pods
 from trainmedic.controller.pod_logs import LogReader
 from trainmedic.controller.quotas import read_quota_headroom
 from trainmedic.controller.sidecar_reports import fetch_sidecar_report
+from trainmedic.controller.supervisor_reports import SupervisorReports
 from trainmedic.diagnosis import LogClassifier, PodDiagnosis, Rule, RuleError
 from trainmedic.diagnosis.progress import ProgressSample, StepCount
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.validation import as_diagnosis_rules
 from trainmedic.kube.client import Client
 from trainmedic.lifecycle.context import Settings
-from trainmedic.lifecycle.ports import LogTarget, Refusal
+from trainmedic.lifecycle.ports import LogTarget, PodPatch, Refusal
+from trainmedic.supervisor.messages import Report, TaskReport
 
 
 class NeedsFreshPods(Exception):
@@ -32,6 +34,7 @@ class KubeCluster:
 
     client: Client
     logs: LogReader
+    reports: SupervisorReports
     admin_rules: Sequence[Rule]
     settings: Settings
     job: TrainingJob
@@ -63,6 +66,12 @@ class KubeCluster:
         self._require_fresh_pods()
         return await fetch_sidecar_report(self.logs.client, self._namespace, pod.name)
 
+    async def read_supervisor_reports(self, pods: Sequence[Pod]) -> Mapping[str, Report]:
+        return await self.reports.read(self._namespace, pods)
+
+    async def read_task_report(self, pod: Pod) -> TaskReport | None:
+        return await self.reports.read_task_report(self._namespace, pod)
+
     async def list_pod_events(self, all_about: str | None = None) -> Sequence[Json]:
         self._require_fresh_pods()
         return await events.list_pod_events(self.client, self._namespace, all_about)
@@ -86,6 +95,16 @@ class KubeCluster:
         self.has_written = True
         refusal = await prepare_for_pods(self.client, self._namespace, avoided_nodes, service, group)
         return refusal or await create_pods(self.client, self._namespace, pods, self.settings.helper, dry_run=False)
+
+    async def patch_pods(self, patches: Sequence[PodPatch]) -> None:
+        self._require_fresh_pods()
+        self.has_written = True
+        await patch_pods(self.client, self._namespace, patches)
+
+    async def resize_pods(self, sizes: Sequence[tuple[Pod, Json]]) -> Refusal | None:
+        self._require_fresh_pods()
+        self.has_written = True
+        return await resize_pods(self.client, self._namespace, sizes)
 
     async def delete_pod_group(self, group: PodGroupRef) -> None:
         self._require_fresh_pods()

@@ -22,8 +22,9 @@ from trainmedic.controller.cluster import KubeCluster, NeedsFreshPods
 from trainmedic.controller.kept_logs import keep_logs
 from trainmedic.controller.metrics.registry import Metrics
 from trainmedic.controller.node_writes import report_strike, report_suspicion
-from trainmedic.controller.pod_control import stop_pods
+from trainmedic.controller.pod_control import patch_pods, stop_pods
 from trainmedic.controller.pod_logs import LogReader
+from trainmedic.controller.supervisor_reports import SupervisorReports
 from trainmedic.diagnosis import Rule
 from trainmedic.kube import paths
 from trainmedic.kube.client import ApiError, Client, describe_without_reply, merge_patch
@@ -59,6 +60,7 @@ class StoredJob:
 class JobReconciler:
     client: Client
     logs: LogReader
+    reports: SupervisorReports
     admin_rules: Sequence[Rule]
     cache: Cache
     metrics: Metrics
@@ -92,7 +94,7 @@ class JobReconciler:
                 run = self._begin(stored.job, pods, nodes, cluster, locks, checks_logs=checks_logs)
                 await machine.reconcile(run)
                 before, stored, checks_logs = stored.status, await self._commit(key, stored, run), False
-                has_touched_pods = run.pods_to_delete or run.pods_to_halt or cluster.has_written
+                has_touched_pods = run.pods_to_delete or run.pods_to_halt or run.pod_patches or cluster.has_written
                 goes_on = state_of(stored.job) in (*BETWEEN_ATTEMPTS, State.CREATING)
                 if has_touched_pods or stored.status == before or not goes_on:
                     break
@@ -136,7 +138,7 @@ class JobReconciler:
         return pods, nodes
 
     def _connect(self, job: TrainingJob, *, has_fresh_pods: bool) -> KubeCluster:
-        return KubeCluster(self.client, self.logs, self.admin_rules, self.settings, job, has_fresh_pods)
+        return KubeCluster(self.client, self.logs, self.reports, self.admin_rules, self.settings, job, has_fresh_pods)
 
     def _begin(
         self,
@@ -152,7 +154,7 @@ class JobReconciler:
             job.metadata,
             job.spec,
             job.status,
-            pods,
+            self.cache.with_reports(pods),
             nodes,
             datetime.now(UTC).replace(microsecond=0),
             self.settings,
@@ -178,6 +180,7 @@ class JobReconciler:
             for event in run.events:
                 await events.post(self.client, stored.body, event)
         self.metrics.upsert_job(stored.job)
+        await patch_pods(self.client, key.namespace, run.pod_patches)
         await stop_pods(self.client, key.namespace, run.pods_to_delete, run.pods_to_halt)
         if run.is_expired:
             metadata = stored.job.metadata

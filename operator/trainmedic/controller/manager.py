@@ -6,7 +6,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from trainmedic.controller.metrics.registry import Metrics
 from trainmedic.controller.node_controller import NodeReconciler
 from trainmedic.controller.pod_logs import LOGS_AT_ONCE, LogReader
 from trainmedic.controller.sidecar_reports import POLLS_AT_ONCE, poll_sidecars
+from trainmedic.controller.supervisor_reports import REPORTS_AT_ONCE, SupervisorReports
 from trainmedic.diagnosis import Rule
 from trainmedic.kube import paths
 from trainmedic.kube.auth import Credentials
@@ -30,13 +31,15 @@ from trainmedic.kube.lease import Lease
 from trainmedic.kube.workqueue import WorkQueue
 from trainmedic.lifecycle.context import Settings
 from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
+from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantinePolicy
 from trainmedic.util.tasks import run_until_one_ends
 
 JOB_WORKERS = 16
-LOG_CONNECTIONS = LOGS_AT_ONCE + POLLS_AT_ONCE
+LOG_CONNECTIONS = LOGS_AT_ONCE + POLLS_AT_ONCE + REPORTS_AT_ONCE
 FORBIDDEN_NAMESPACE_POLL_SECONDS = 30
 LEASE_NAME = "trainmedic"
+RESOLVE_DELAYS, RESOLVE_TIMEOUT = (0, 1, 2), 2
 
 Value = TypeVar("Value")
 
@@ -59,6 +62,10 @@ class ControllerOptions:
     port: int
     namespaces: Sequence[str] = (paths.EVERY_NAMESPACE,)
     watch_seconds: int = 60
+    supervisor: SupervisorSettings | None = None
+    notify_host: str = ""
+    """Supervisors reach the controllers at this name or address, which is their Service's."""
+    notify_port: int = 0
 
 
 async def run(options: ControllerOptions) -> None:
@@ -75,6 +82,7 @@ class _Manager:
         self.clients = Client(credentials), Client(credentials, LOG_CONNECTIONS), Client(credentials)
         self.client, self.log_client, lease_client = self.clients
         self.lease = Lease(lease_client, options.lease_namespace, LEASE_NAME, options.identity)
+        self.reports = SupervisorReports(self.log_client, self.cache)
         self.client.before_write = self.lease.require
         for client in self.clients:
             client.on_reply = self.metrics.count_reply
@@ -83,13 +91,13 @@ class _Manager:
         options = self.options
         self._stop_on_signals()
         try:
-            async with _serve_http(
-                options.host,
-                options.port,
-                self.metrics.registry,
-                self.connected.is_set,
-                self.watch_health.describe_dead_watches,
-            ):
+            probes = _list_routes(self.metrics.registry, self.connected.is_set, self.watch_health.describe_dead_watches)
+            async with contextlib.AsyncExitStack() as servers:
+                await servers.enter_async_context(_serve_http(options.host, options.port, probes))
+                if options.notify_port:  # It is a port of its own, so that a NetworkPolicy can open it alone.
+                    await servers.enter_async_context(
+                        _serve_http(options.host, options.notify_port, self.reports.routes)
+                    )
                 await run_until_one_ends(self._stand_by_then_lead(), self.stop.wait())
         finally:
             await self.lease.release()
@@ -111,8 +119,11 @@ class _Manager:
 
     async def _lead(self) -> None:
         client, cache, metrics, options = self.client, self.cache, self.metrics, self.options
-        settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar)
-        reconciler = JobReconciler(client, LogReader(self.log_client), options.rules, cache, metrics, settings)
+        supervisor = options.supervisor and replace(options.supervisor, address=await _resolve_notify_address(options))
+        settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor)
+        reconciler = JobReconciler(
+            client, LogReader(self.log_client), self.reports, options.rules, cache, metrics, settings
+        )
         jobs = WorkQueue(reconciler.reconcile)
         nodes = WorkQueue(NodeReconciler(client, cache, metrics, options.quarantine).reconcile)
         cache.enqueue_job, cache.enqueue_nodes = jobs.enqueue, lambda: nodes.enqueue("nodes")
@@ -121,10 +132,12 @@ class _Manager:
         namespaces = await _wait_for_api(lambda: _find_allowed_namespaces(client, options.namespaces))
         await _wait_for_api(lambda: _fill_cache(client, cache, namespaces))
         cache.enqueue_nodes()
+        self.reports.is_leading = True
         informer = Informer(client, list_watched_resources(cache), namespaces, self.watch_health)
         await run_until_one_ends(
             *(jobs.work() for _ in range(JOB_WORKERS)),
             nodes.work(),
+            self.reports.poll(),
             reconciler.schedule_log_checks(),
             *([poll_sidecars(self.log_client, cache, options.sidecar.poll_seconds)] if options.sidecar else []),
             _wait_until_allowed(client, [each for each in options.namespaces if each not in namespaces]),
@@ -210,15 +223,23 @@ async def _require_crd(client: Client, path: str) -> None:
         raise NotInstalled(f"the CRD of {path.rpartition('/')[2]} is not installed")
 
 
-@asynccontextmanager
-async def _serve_http(
-    host: str | None,
-    port: int,
-    registry: CollectorRegistry,
-    is_ready: Callable[[], bool],
-    describe_problem: Callable[[], str],
-) -> AsyncIterator[None]:
-    """Serves the metrics and the probes from the controller's own event loop, so that a stalled loop fails them."""
+async def _resolve_notify_address(options: ControllerOptions) -> str:
+    """A supervisor cannot look a name up, so its orders carry the address."""
+    for delay in RESOLVE_DELAYS if options.notify_host and options.notify_port else ():
+        await asyncio.sleep(delay)
+        try:
+            async with asyncio.timeout(RESOLVE_TIMEOUT):
+                found = await asyncio.get_running_loop().getaddrinfo(options.notify_host, None)
+            return f"{found[0][4][0]}:{options.notify_port}"
+        except OSError as error:
+            log.warning("Cannot look up %s, without which supervisors are polled: %r", options.notify_host, error)
+    return ""
+
+
+def _list_routes(
+    registry: CollectorRegistry, is_ready: Callable[[], bool], describe_problem: Callable[[], str]
+) -> list[web.RouteDef]:
+    """The metrics and the probes are served from the controller's own event loop, so that a stalled loop fails them."""
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -230,12 +251,17 @@ async def _serve_http(
     async def readiness(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if is_ready() else web.Response(status=503, text="starting\n")
 
+    return [web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", readiness)]
+
+
+@asynccontextmanager
+async def _serve_http(host: str | None, port: int, routes: Sequence[web.RouteDef]) -> AsyncIterator[None]:
     application = web.Application()
-    application.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", readiness)])
+    application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
+        await web.TCPSite(runner, host, port, backlog=1024).start()
         yield
     finally:
         await runner.cleanup()

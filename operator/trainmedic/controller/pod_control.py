@@ -1,4 +1,4 @@
-"""Creates, halts and deletes pods, many at once, with the Service and the group that they need."""
+"""Creates, patches, halts and deletes pods, many at once, with the Service and the group that they need."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from trainmedic.api.recovery import PodGroupRef
 from trainmedic.controller.quotas import read_limit_ranges
 from trainmedic.kube import paths
 from trainmedic.kube.client import ApiError, Client, Conflict, NotFound, for_each
-from trainmedic.lifecycle.ports import Refusal
+from trainmedic.lifecycle.ports import PodPatch, Refusal
 from trainmedic.manifests.checkpoint_pods import HelperSettings
 from trainmedic.manifests.limit_ranges import fit_limit_ranges, has_our_container
 from trainmedic.manifests.names import shorten_node_name
@@ -79,6 +79,35 @@ async def stop_pods(client: Client, namespace: str, to_delete: Iterable[Pod], to
 
     await for_each(to_delete, delete)
     await for_each(to_halt, halt)
+
+
+async def patch_pods(client: Client, namespace: str, patches: Iterable[PodPatch]) -> None:
+    async def patch(each: PodPatch) -> None:
+        metadata = {"uid": each.pod.uid, "annotations": each.annotations, "labels": each.labels}
+        try:
+            await client.patch_unread(f"{paths.pods(namespace)}/{each.pod.name}", {"metadata": metadata})
+        except ApiError as error:
+            if error.status in _NOT_ALLOWED:  # A pod that can take no order is replaced.
+                await client.delete(f"{paths.pods(namespace)}/{each.pod.name}", uid=each.pod.uid)
+            elif error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    await for_each(patches, patch)
+
+
+async def resize_pods(client: Client, namespace: str, sizes: Sequence[tuple[Pod, Json]]) -> Refusal | None:
+    async def resize(size: tuple[Pod, Json]) -> None:
+        pod, resources = size
+        patch = {"spec": {"containers": [{"name": pod.supervised_container, "resources": resources}]}}
+        await client.patch_unread(f"{paths.pods(namespace)}/{pod.name}/resize", patch)
+
+    try:
+        await for_each(sizes, resize)
+    except NotFound:
+        return Refusal("that needs Kubernetes 1.33")
+    except ApiError as error:
+        return _to_refusal(error, None)
+    return None
 
 
 async def delete_pod_group(client: Client, namespace: str, group: PodGroupRef) -> None:

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from trainmedic.api.constants import FailureClass
 from trainmedic.api.core import Pod
 from trainmedic.diagnosis import Confidence, LogClassifier, PodDiagnosis, diagnose
+from trainmedic.diagnosis.attempts import keep_trainer_output
 from trainmedic.diagnosis.evidence import describe_missing_start
 from trainmedic.diagnosis.progress import ProgressSample, StepCount, find_last_count, find_last_progress
 from trainmedic.kube import paths
@@ -130,9 +131,8 @@ class LogReader:
     async def read_step_count(self, namespace: str, pod: Pod) -> StepCount:
         logs = _GangLogs(self, namespace)
         async with logs.read_tail(pod.name, pod.trainer, {"tailLines": "50"}, failed=False) as tail:
-            return await logs.run_in_thread(
-                partial(find_last_count, b"".join(tail or ())[-SHORT_BYTES:].decode(errors="replace"))
-            )
+            output = keep_trainer_output(b"".join(tail or ()))[0][-SHORT_BYTES:]
+            return await logs.run_in_thread(partial(find_last_count, output.decode(errors="replace")))
 
 
 def _note_rotation(diagnosis: PodDiagnosis, head: bytes) -> PodDiagnosis:

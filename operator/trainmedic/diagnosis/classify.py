@@ -14,6 +14,7 @@ from dataclasses import replace
 from itertools import chain
 
 from trainmedic.api.constants import FailureClass
+from trainmedic.diagnosis.attempts import keep_trainer_output
 from trainmedic.diagnosis.catalog import ADVICE, KILL_ADVICE, KILL_REPORTS, PEER_TIMEOUT, LineRole, load_catalog
 from trainmedic.diagnosis.evidence import find_raising_frame, join_quotes, quote, select_kept_lines
 from trainmedic.diagnosis.logs.fatal_error import RECOVERED_AFTER, find_fatal_error, has_fatal_end, is_stale
@@ -29,7 +30,7 @@ from trainmedic.diagnosis.logs.lines import (
 from trainmedic.diagnosis.logs.scan import STRAGGLING_STEPS, LogScan, SignatureMatch, find_origin, scan_lines
 from trainmedic.diagnosis.logs.tracebacks import complete_last_traceback
 from trainmedic.diagnosis.model import Basis, Hypothesis, Origin, PodDiagnosis, Termination
-from trainmedic.diagnosis.pod_status import classify_exit_code, classify_status
+from trainmedic.diagnosis.pod_status import classify_exit_code, classify_status, with_counters
 from trainmedic.diagnosis.rules import Rule, RuleSet
 
 _BATCH_BLOCKS = 128  # A batch has 4 MiB.
@@ -81,12 +82,20 @@ class LogExcerpt:
 
     def feed(self, chunk: bytes) -> None:
         for block in self._splitter.split(chunk):
-            self._batch.append(block)
+            self._add(block)
             if len(self._batch) == _BATCH_BLOCKS:
                 self._skim()
 
+    def _add(self, block: LogBlock) -> None:
+        """A pod's log holds every attempt that ran in it, and only the last is wanted."""
+        data, is_new_attempt = keep_trainer_output(block.data)
+        if is_new_attempt:
+            self._skimmer, self._batch, self._unread = None, [], []
+        self._batch.append(block._replace(data=data))
+
     def finish(self) -> list[LogBlock]:
-        self._batch += self._splitter.rest()
+        for block in self._splitter.rest():
+            self._add(block)
         self._skim()
         return self._skimmer.list_kept_blocks() if self._skimmer else self._unread
 
@@ -177,6 +186,7 @@ class LogClassifier:
             hypothesis = replace(
                 hypothesis, failure_class=FailureClass.UNKNOWN, basis=Basis.GUESS, advice=KILL_ADVICE, is_raised=False
             )
+        hypothesis = with_counters(hypothesis, termination)
         if self._rules.is_too_slow:
             return replace(hypothesis, advice=f"{hypothesis.advice or ADVICE[hypothesis.failure_class]} {_SLOW_RULES}")
         return hypothesis

@@ -50,6 +50,11 @@ class Termination:
     failed_probe: str = ""  # The kubelet gave this message when it stopped the process for a probe.
     held_up_by: str = ""  # The process has not started for this reason: no place, a gate, an image or a volume.
     started_at: datetime | None = None
+    # Only a supervisor sees the rest.
+    process: str = ""  # This is the name of the process that ended.
+    signal: str = ""  # It was killed by this signal, and did not merely exit with the code of one.
+    oom_kills: int | None = None
+    refused_forks: int = 0
 
 
 @dataclass(frozen=True)

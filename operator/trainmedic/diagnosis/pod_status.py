@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from trainmedic.api.constants import FailureClass
 from trainmedic.diagnosis.catalog import ADVICE, BUS_ERRORS, KILL_ADVICE
-from trainmedic.diagnosis.evidence import MAX_EVIDENCE, mask_secrets, quote
+from trainmedic.diagnosis.evidence import MAX_EVIDENCE, join_quotes, mask_secrets, quote
 from trainmedic.diagnosis.model import Basis, Diagnosis, Hypothesis, PodDiagnosis, Termination
 from trainmedic.util.text import sanitize
 
@@ -27,6 +27,11 @@ _SIGNAL_CLASSES = {
     15: FailureClass.PREEMPTED,
     **dict.fromkeys((4, 5, 6, 8, 11, 31), FailureClass.NATIVE_CRASH),
 }
+_UNEXPLAINED = (FailureClass.UNKNOWN, FailureClass.NATIVE_CRASH)
+_NOT_FOR_MEMORY = (
+    "The container's cgroup counted no OOM kill, so more memory would not help. Look for whatever sent SIGKILL: a "
+    "launcher's timeout, a script, an agent on the node or a person."
+)
 _STATUS_ADVICE = {
     "evicted-own-storage": "The pod passed its own storage limit. Raise the ephemeral-storage limit or the volume's "
     "sizeLimit, or write checkpoints and caches to a persistent volume.",
@@ -46,7 +51,8 @@ def classify_status(termination: Termination) -> Hypothesis | None:
     container = ": ".join(filter(None, (termination.container_reason, termination.container_message)))
     if termination.container_reason == "OOMKilled":
         code = "" if termination.exit_code is None else f" (exit code {termination.exit_code})"
-        return _from_status(FailureClass.HOST_OUT_OF_MEMORY, "oom-killed", f"The container was OOMKilled{code}")
+        killed = "A process of the trainer" if termination.oom_kills else "The container"
+        return _from_status(FailureClass.HOST_OUT_OF_MEMORY, "oom-killed", f"{killed} was OOMKilled{code}")
     if termination.pod_reason == "Evicted" and (eviction := _classify_eviction(termination.pod_message)):
         return _from_status(*eviction, pod)
     if termination.node_lost or termination.pod_reason == "NodeLost" or termination.disruption == "DeletionByPodGC":
@@ -89,6 +95,24 @@ def classify_exit_code(termination: Termination) -> Hypothesis:
     if number in _SIGNAL_CLASSES:
         return Hypothesis(_SIGNAL_CLASSES[number], Basis.GUESS, "exit-signal", evidence)
     return Hypothesis(FailureClass.UNKNOWN, Basis.NOTHING, "", evidence, KILL_ADVICE if number == 9 else "")
+
+
+def with_counters(hypothesis: Hypothesis, termination: Termination) -> Hypothesis:
+    """Adds what a supervisor saw to a failure that the log does not explain."""
+    if hypothesis.failure_class not in _UNEXPLAINED or hypothesis.basis in (Basis.JOB_RULE, Basis.ADMIN_RULE):
+        return hypothesis
+    if termination.refused_forks and termination.exit_code:
+        seen = f"The pod's PID limit refused {termination.refused_forks} of its threads or processes"
+        evidence = join_quotes([seen, hypothesis.evidence])
+        return Hypothesis(
+            FailureClass.THREAD_EXHAUSTION, Basis.LIKELY_CAUSE, "pid-limit", evidence, rank=hypothesis.rank
+        )
+    if termination.signal and not hypothesis.line:
+        seen = quote(f"{termination.process} was killed by {termination.signal}")
+        hypothesis = replace(hypothesis, evidence=join_quotes([seen, hypothesis.evidence]))
+    if hypothesis.advice == KILL_ADVICE and termination.oom_kills == 0:
+        return replace(hypothesis, advice=_NOT_FOR_MEMORY)
+    return hypothesis
 
 
 def _classify_eviction(message: str) -> tuple[FailureClass, str] | None:

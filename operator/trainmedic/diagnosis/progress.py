@@ -7,6 +7,7 @@ from typing import Any
 
 import re2
 
+from trainmedic.diagnosis.attempts import keep_trainer_output
 from trainmedic.diagnosis.logs.lines import strip_escapes
 from trainmedic.diagnosis.logs.prefilter import make_options
 
@@ -52,6 +53,7 @@ class ProgressSample:
 
 
 def find_last_progress(output: bytes, pattern: str | None) -> ProgressSample | None:
+    output = keep_trainer_output(output)[0]
     if pattern is None:
         return ProgressSample() if output.strip() else None
     compiled = _compile(pattern)

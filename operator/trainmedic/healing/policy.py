@@ -52,6 +52,8 @@ class FailurePolicy:
     """Another pod's failure can cause this class, so the others get a moment to show a cause."""
     may_follow_a_remedy: bool = False
     """A variable that an earlier remedy set can cause this class, so that remedy may be taken back."""
+    needs_new_pod: bool = False
+    """The cause may lie in the culprit's devices, mounts or scratch space, which a restart in place would keep."""
     cost: Cost = Cost.COUNTED
 
 
@@ -72,12 +74,12 @@ FAILURE_POLICY = {
     FailureClass.NATIVE_CRASH: FailurePolicy(
         isolate_crash, depends_on_repeats=True, earns_strike=True, may_follow_a_remedy=True
     ),
-    FailureClass.DRIVER_MISMATCH: FailurePolicy(find_matching_driver, depends_on_repeats=True),
+    FailureClass.DRIVER_MISMATCH: FailurePolicy(find_matching_driver, depends_on_repeats=True, needs_new_pod=True),
     FailureClass.NETWORK_FAULT: FailurePolicy(retry_then_move, depends_on_repeats=True, may_be_a_consequence=True),
-    FailureClass.STORAGE_ERROR: FailurePolicy(retry_then_move, depends_on_repeats=True),
+    FailureClass.STORAGE_ERROR: FailurePolicy(retry_then_move, depends_on_repeats=True, needs_new_pod=True),
     FailureClass.HANG: FailurePolicy(retry_then_move, depends_on_repeats=True, may_follow_a_remedy=True),
-    FailureClass.DISK_FULL: FailurePolicy(find_disk_space, depends_on_repeats=True),
-    FailureClass.START_FAILURE: FailurePolicy(retry_start, depends_on_repeats=True),
+    FailureClass.DISK_FULL: FailurePolicy(find_disk_space, depends_on_repeats=True, needs_new_pod=True),
+    FailureClass.START_FAILURE: FailurePolicy(retry_start, depends_on_repeats=True, needs_new_pod=True),
     FailureClass.NODE_LOST: FailurePolicy(
         stop_if_pinned_node_is_gone, depends_on_repeats=True, cost=Cost.EXEMPT_IF_REPORTED
     ),
@@ -88,5 +90,7 @@ FAILURE_POLICY = {
     FailureClass.UNKNOWN: FailurePolicy(
         may_raise_memory=True, earns_strike=True, may_be_a_consequence=True, may_follow_a_remedy=True
     ),
-    **dict.fromkeys(HARDWARE_CLASSES, FailurePolicy(require_another_node, blames_node=True, cost=Cost.EXEMPT)),
+    **dict.fromkeys(
+        HARDWARE_CLASSES, FailurePolicy(require_another_node, blames_node=True, needs_new_pod=True, cost=Cost.EXEMPT)
+    ),
 }

@@ -209,7 +209,7 @@ def _size_role(
         per_pod[kind] = max(written.total(kind), size + beside[kind])
         measured = max((memory.of(kind, sidecar.name) for memory in seen), default=0)
         ours[kind] = (measured or sidecar.usual_size) if has_sidecar else 0
-    return _Role(role.replicas, scopes, per_pod, beside, ours)
+    return _Role(role.replicas + (job.spec.spares if name == WORKER else 0), scopes, per_pod, beside, ours)
 
 
 def _list_limits(limit_ranges: Sequence[Json]) -> Iterator[tuple[str, Json]]:

@@ -30,6 +30,8 @@ OUTAGE_RETRY_SECONDS = 1
 AT_ONCE = 32  # More requests at once gained nothing against a real API server.
 _NOT_PROCESSED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_ONE_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 Item = TypeVar("Item")
 
@@ -117,6 +119,10 @@ class Client:
             patch = patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": version}}
         return await self._send_json("PATCH", path, patch)
 
+    async def patch_unread(self, path: str, patch: Json) -> None:
+        """Applies a strategic merge patch, which only built-in kinds take. The reply is small, and is not parsed."""
+        await (await self._send("PATCH", path, patch, None, _ONE_METADATA_ONLY, _STRATEGIC_PATCH)).read()
+
     async def delete(self, path: str, *, uid: str | None = None, version: str | None = None) -> None:
         """Does nothing if the object is gone, or no longer has that UID or that version."""
         conditions = {name: value for name, value in (("uid", uid), ("resourceVersion", version)) if value}
@@ -147,10 +153,18 @@ class Client:
         return reply
 
     async def _send(
-        self, method: str, path: str, body: Json | None, query: Mapping[str, str] | None, accept: str
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        query: Mapping[str, str] | None,
+        accept: str,
+        content_type: str = "",
     ) -> aiohttp.ClientResponse:
+        content_type = content_type or ("application/merge-patch+json" if method == "PATCH" else "application/json")
+        headers = {"Accept": accept, "Content-Type": content_type}
         url = f"{self.configuration.host}{path}" + (f"?{urlencode(query)}" if query else "")
-        response = await self.count_reply(self._request(method, url, body, accept))
+        response = await self.count_reply(self._request(method, url, body, headers))
         for delay in RETRY_SECONDS:
             if not _is_worth_retrying(method, response.status):
                 break
@@ -159,7 +173,7 @@ class Client:
                 await self.credentials.renew()
             asked = response.headers.get("Retry-After", "")
             await asyncio.sleep(min(int(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else delay)
-            response = await self.count_reply(self._request(method, url, body, accept))
+            response = await self.count_reply(self._request(method, url, body, headers))
         if response.ok:
             return response
         kind = {HTTPStatus.CONFLICT.value: Conflict, HTTPStatus.NOT_FOUND.value: NotFound}.get(
@@ -167,9 +181,8 @@ class Client:
         )
         raise kind(response.status, _read_error_message(await response.read()) or f"{method} {path}: {response.status}")
 
-    async def _request(self, method: str, url: str, body: Json | None, accept: str) -> aiohttp.ClientResponse:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": accept, "Content-Type": content_type} | await self.credentials.get_headers()
+    async def _request(self, method: str, url: str, body: Json | None, headers: Json) -> aiohttp.ClientResponse:
+        headers = headers | await self.credentials.get_headers()
         if method != "GET":
             self.before_write()
         response: aiohttp.ClientResponse = (

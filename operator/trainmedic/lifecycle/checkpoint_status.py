@@ -20,6 +20,7 @@ from trainmedic.api.trainingjob import TrainingJobSpec
 from trainmedic.checkpoints.reports import CheckpointInfo, SidecarReport, VerifierReport
 from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.history import update_attempt
+from trainmedic.lifecycle.trainers import get_ending
 from trainmedic.manifests.checkpoint_pods import MOUNT_ROOT
 from trainmedic.manifests.volumes import find_checkpoint_mounts
 from trainmedic.util.text import sanitize
@@ -170,6 +171,13 @@ def _record_opened(run: JobRun, sidecar: ContainerState, report: SidecarReport, 
     else:
         other = CheckpointRef(path=path, step=report.opened.step, verdict=report.opened.verdict)
         update_attempt(run, opened=other, resume_result=ResumeResult.OPENED_ANOTHER)
+
+
+def record_opens_seen(run: JobRun) -> None:
+    """A supervisor may see its trainer hold the checkpoint open on any node, and where there is no sidecar."""
+    attempt, endings = run.status.history[-1], (get_ending(run, pod) for pod in run.gang_pods.present)
+    if attempt.resumed and not attempt.resume_result and any(each and each.has_opened for each in endings):
+        update_attempt(run, opened=attempt.resumed, resume_result=ResumeResult.OPENED)
 
 
 def find_bad_save(run: JobRun, report: SidecarReport | VerifierReport) -> SilentFailure | None:

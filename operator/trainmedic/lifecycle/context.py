@@ -6,12 +6,12 @@ time of the next reconcile beside it. None of that takes effect until the contro
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from functools import cached_property
 
 from trainmedic.api.base import Json, Metadata
-from trainmedic.api.constants import Reason
+from trainmedic.api.constants import WORKER, Reason
 from trainmedic.api.core import Node, Pod, ReplicaId
 from trainmedic.api.history import RemedyKind
 from trainmedic.api.node_health import NodeHealth
@@ -20,9 +20,11 @@ from trainmedic.api.recovery import Cause, GangStatus, Recovery, Verification
 from trainmedic.api.status import MAX_WARNINGS, Condition, Incident, JobWarning, Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob, TrainingJobSpec
 from trainmedic.checkpoints.reports import SidecarReport
-from trainmedic.lifecycle.ports import Cluster, FolderLocks
+from trainmedic.lifecycle.ports import Cluster, FolderLocks, PodPatch
 from trainmedic.lifecycle.state import State
 from trainmedic.manifests.checkpoint_pods import HelperSettings, HelperTask, SidecarSettings
+from trainmedic.manifests.names import get_suffix, name_pod, parse_suffix
+from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.util.text import sanitize
 
 MAX_MESSAGE = 2000
@@ -43,6 +45,7 @@ class Settings:
     helper: HelperSettings
     suspect_ttl: timedelta = timedelta(hours=24)
     sidecar: SidecarSettings | None = None
+    supervisor: SupervisorSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,10 @@ class GangPods:
     absent: Sequence[ReplicaId] = ()
     """The replicas that have no pod, and have not succeeded."""
     succeeded: frozenset[ReplicaId] = frozenset()
+    unstarted: Sequence[Pod] = ()
+    """The kept pods whose supervisors have yet to start this attempt's trainer, as the API server has them."""
+    obstacle: str = ""
+    """Why the supervisor, or a kept pod, cannot start this attempt. That is no failure of the job's."""
     is_done: bool = False
     has_failed: bool = False
 
@@ -117,6 +124,8 @@ class JobRun:
     pods_to_delete: Sequence[Pod] = ()
     pods_to_halt: Sequence[Pod] = ()
     """Their containers are stopped, but the pods stay, with their logs."""
+    pod_patches: list[PodPatch] = field(default_factory=list)
+    """These carry orders to supervisors."""
     kept_log: Json | None = None
     """The draft refers to this ConfigMap, so it alone is created before the draft is stored."""
     is_expired: bool = False
@@ -262,14 +271,38 @@ class JobRun:
     def find_pod(self, name: str) -> Pod | None:
         return next((pod for pod in self.own_pods if pod.name == name), None)
 
+    def name_replica(self, replica: ReplicaId) -> str:
+        return name_pod(self.metadata, replica.role, get_suffix(self.status, replica.role, replica.index))
+
+    def find_replica(self, pod: Pod) -> ReplicaId | None:
+        """Returns the pod's place in the latest attempt. Names decide, since labels follow only with the order."""
+        if self.status.gang is None or pod.helper_task:
+            return None
+        indexes = (int(index) for index, suffix in self.gang.replacements.items() if suffix == parse_suffix(pod.name))
+        index = next(indexes, None) if pod.is_spare else pod.index
+        replica = None if index is None else ReplicaId(pod.role, index)
+        return replica if replica and self.name_replica(replica) == pod.name else None
+
+    async def read_reports(self, pods: Sequence[Pod]) -> None:
+        """Reads what these pods' supervisors say now."""
+        if pods and (reports := await self.cluster.read_supervisor_reports(pods)):
+            self.pods = [replace(pod, report=reports[pod.uid]) if pod.uid in reports else pod for pod in self.pods]
+            vars(self).pop("own_pods", None)
+
+    def read_time(self, seconds: int) -> datetime:
+        """Reads a time from an annotation, which a tenant can edit."""
+        return datetime.fromtimestamp(min(max(0, seconds), self.now.timestamp()), UTC)
+
     @property
     def pod_with_sidecar(self) -> Pod | None:
-        return next((pod for pod in self.own_pods if pod.sidecar and pod.attempt == self.status.attempt), None)
+        first = ReplicaId(WORKER, 0)
+        return next((pod for pod in self.own_pods if pod.sidecar and self.find_replica(pod) == first), None)
 
     @property
     def sidecar_report(self) -> SidecarReport | None:
         pod = self.pod_with_sidecar
-        return self.fresh_report or (self.polled_reports.get(pod.uid) if pod else None)
+        report = self.fresh_report or (self.polled_reports.get(pod.uid) if pod else None)
+        return report if report and report.attempt in (None, self.status.attempt) else None
 
     async def refresh_sidecar_report(self) -> None:
         """Reads what the sidecar says now, where the last poll may be too old to act on."""

@@ -16,6 +16,7 @@ from trainmedic.diagnosis import Termination
 from trainmedic.lifecycle.context import GangPods, JobRun
 from trainmedic.lifecycle.node_attribution import must_leave_node
 from trainmedic.lifecycle.ports import LogTarget
+from trainmedic.lifecycle.trainers import find_failure_of_supervisor, get_ending, is_unstarted, with_trainer_state
 
 PROBE_FAILED = "ProbeFailed"
 # No watch reports an Event, so a pod that is slow to start is looked at this often.
@@ -28,8 +29,13 @@ _EVENT_LIFETIME = timedelta(minutes=5)
 async def observe_gang(run: JobRun) -> GangPods:
     roles = run.gang.all_roles
     replicas = {ReplicaId(role.name, index): role for role in roles for index in range(role.replicas)}
-    found = {ReplicaId(pod.role, pod.index or 0): pod for pod in run.own_pods if pod.attempt == run.status.attempt}
-    pods = {each: replace(found[each], trainer=role.trainer) for each, role in replicas.items() if each in found}
+    found = {replica: pod for pod in run.own_pods if (replica := run.find_replica(pod)) in replicas}
+    unstarted = [pod for pod in found.values() if is_unstarted(run, pod)]
+    pods = {
+        each: with_trainer_state(run, replace(found[each], trainer=role.trainer, index=each.index))
+        for each, role in replicas.items()
+        if each in found
+    }
     succeeded = {ReplicaId(role.name, index) for role in roles for index in role.finished}
 
     exited = [each for each, pod in pods.items() if each not in succeeded and _has_exited_cleanly(pod)]
@@ -43,14 +49,25 @@ async def observe_gang(run: JobRun) -> GangPods:
 
     active = [pod for each, pod in pods.items() if each not in succeeded]
     absent = [each for each in replicas if each not in pods and each not in succeeded]
+    has_failed = bool(absent and run.gang.launched) or any(_has_failed(run, pod) for pod in active)
     return GangPods(
         present=list(pods.values()),
         active=active,
         absent=absent,
         succeeded=frozenset(succeeded),
         is_done=all(each in succeeded for each, role in replicas.items() if role.decides_success),
-        has_failed=bool(absent and run.gang.launched) or any(_has_failed(run, pod) for pod in active),
+        has_failed=has_failed,
+        unstarted=unstarted,
+        obstacle="" if run.gang.running_since else _find_obstacle(run, active, unstarted),
     )
+
+
+def _find_obstacle(run: JobRun, active: Sequence[Pod], unstarted: Sequence[Pod]) -> str:
+    """A kept pod that ends before its order arrives has the exit code and the log of an earlier attempt."""
+    ended = (pod for pod in unstarted if any(each.exit and not each.init for each in pod.containers))
+    if pod := next(ended, None):
+        return f"{pod.name} ended before it could start the trainer again"
+    return next(filter(None, map(find_failure_of_supervisor, active)), "")
 
 
 def record_successes(run: JobRun) -> None:
@@ -67,7 +84,7 @@ def _has_exited_cleanly(pod: Pod) -> bool:
     """Exit 0 is not enough: Lightning gives it on SIGTERM, and so may the parent of an OOM-killed process."""
     ending = pod.main.exit
     is_clean = ending is not None and ending.code == 0 and ending.reason != "OOMKilled"
-    is_disturbed = pod.deleting or pod.disruption or pod.reason or pod.has_crashed_container
+    is_disturbed = pod.deleting or pod.disruption or pod.reason or pod.has_crashed_container or pod.is_holding
     return is_clean and _has_ended(pod) and not is_disturbed
 
 
@@ -79,14 +96,14 @@ def _has_failed(run: JobRun, pod: Pod) -> bool:
 def _has_ended(pod: Pod) -> bool:
     """A kubelet reports an exit a moment before it says that it evicted the pod, so the pod's own end is awaited.
 
-    That end never comes while a sidecar such as a mesh's lives on, or cannot start.
+    That end never comes while a supervisor holds, or a sidecar such as a mesh's lives on or cannot start.
     """
-    return pod.is_terminal or (pod.main.exit is not None and pod.holds_resources)
+    return pod.is_terminal or (pod.main.exit is not None and (pod.holds_resources or pod.is_holding))
 
 
 def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
     container, is_lost = pod.deciding_container, run.is_on_lost_node(pod)
-    stopped = container.exit
+    stopped, seen = container.exit, get_ending(run, pod) if container.name == pod.trainer else None
     # DisruptionTarget alone is an intention, which may come to nothing.
     is_taken_away = pod.deleting or pod.is_terminal or stopped is not None
     ending = Termination(
@@ -102,6 +119,10 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
         finished_at=stopped.time if stopped else None,
         failed_probe=pod.message if pod.reason == PROBE_FAILED else "",
         held_up_by="" if pod.main.has_started else pod.waiting_reason or pod.unschedulable or pod.gated,
+        process=seen.process if seen else "",
+        signal=seen.signal if seen else "",
+        oom_kills=seen.oom_kills if seen else None,
+        refused_forks=seen.refused_forks if seen else 0,
     )
     return LogTarget(pod.name, pod.node, ending, container.name if container.has_started and not is_lost else None)
 

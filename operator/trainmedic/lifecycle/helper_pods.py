@@ -20,12 +20,15 @@ from trainmedic.api.recovery import Verification
 from trainmedic.healing.capacity import list_eligible_nodes
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import explain_slow_start, find_pending_reason, requeue_for_pending
+from trainmedic.lifecycle.kept_pods import list_kept_pods, replace_all_pods
 from trainmedic.lifecycle.node_attribution import find_node_that_failed_to_load
 from trainmedic.lifecycle.ports import OVER_POD_COUNT
+from trainmedic.lifecycle.standing_sidecar import choose_sidecar, run_task, stop_other_sidecars
 from trainmedic.manifests.checkpoint_pods import (
     HELPER_CONTAINER,
     USER_LOOKUP,
     HelperTask,
+    list_folder_arguments,
     render_helper_pod,
     render_user_lookup,
 )
@@ -38,6 +41,8 @@ from trainmedic.manifests.volumes import is_on_host
 OTHER_NODE_TIMEOUT = timedelta(minutes=2)
 # This is long enough for an autoscaler to add a GPU node, where it can.
 NODE_POOL_TIMEOUT = timedelta(minutes=10)
+# A helper waits this long before the kept pods make way for it.
+KEPT_PODS_TIMEOUT = timedelta(seconds=10)
 # Storage that is down often comes back within a minute or two.
 RETRY_DELAYS = tuple(timedelta(seconds=seconds) for seconds in (5, 20, 60))
 _VOLUME_IS_LOCAL = re.compile(r"volume node affinity conflict|PersistentVolume's node affinity")
@@ -98,7 +103,7 @@ async def run_helper(run: JobRun, request: HelperRequest) -> HelperResult | None
     """Takes the current helper pod one step further. Returns its result once it has one, and None until then."""
     pod = run.find_pod(get_helper_name(run))
     if pod is None:
-        return await _create(run, request)
+        return await _begin(run, request)
     if run.status.trainer_user is None:
         run.update(trainer_user=read_trainer_user(pod))
     ending = pod.container(HELPER_CONTAINER).exit
@@ -120,11 +125,25 @@ async def run_helper(run: JobRun, request: HelperRequest) -> HelperResult | None
     return None
 
 
+async def _begin(run: JobRun, request: HelperRequest) -> HelperResult | None:
+    """A kept pod's sidecar does the work if it is on a fitting node."""
+    if run.verification.not_before and run.now < run.verification.not_before:
+        run.requeue(run.verification.not_before)
+        return None
+    host = choose_sidecar(run)
+    if not await stop_other_sidecars(run, host):
+        return None
+    if host is None:
+        return await _create(run, request)
+    words = ["helper", request.task, *list_folder_arguments(run.job), *request.arguments]
+    if report := await run_task(run, host, get_helper_name(run), words):
+        return HelperResult(host, report.output)
+    run.wait(request.reason, f"The sidecar of {host.name} {request.activity}")
+    return None
+
+
 async def _create(run: JobRun, request: HelperRequest) -> HelperResult | None:
     verification, template, name = run.verification, run.templates[WORKER], get_helper_name(run)
-    if verification.not_before and run.now < verification.not_before:
-        run.requeue(verification.not_before)
-        return None
     avoided, loader = _list_excluded_nodes(run), find_node_that_failed_to_load(run.status)
     if loader and verification.exclude_node and _has_node_other_than(run, [*avoided, loader]):
         avoided.append(loader)
@@ -134,6 +153,8 @@ async def _create(run: JobRun, request: HelperRequest) -> HelperResult | None:
     refusal = await run.cluster.create_pods([_with_user_lookup(run, pod) if looks_up else pod], avoided)
     if refusal is None:
         run.wait(request.reason, f"{name} {request.activity}")
+    elif "exceeded quota" in refusal.message and not request.is_optional and list_kept_pods(run):
+        replace_all_pods(run, "The quota has no room for a helper pod beside the gang")
     elif OVER_POD_COUNT.search(refusal.message):  # It passes as soon as the pods that have ended are gone.
         run.wait_for_admission(f"The helper pod: {refusal.message}")
     elif request.is_optional:
@@ -175,6 +196,8 @@ def _wait_or_move(run: JobRun, request: HelperRequest, pod: Pod) -> None:
     pool_timeout = _get_pool_timeout(run, pod)
     if excluded and has_no_node:
         replace_helper(run, exclude_node=None)
+    elif _may_be_blocked_by_kept_pods(run, pod):
+        replace_all_pods(run, f"{pod.name} cannot start beside the gang, which may hold its volume or its room")
     elif excluded and timeout <= run.now and pod.waiting_reason.startswith("FailedAttachVolume"):
         # Another pod holds a ReadWriteOnce volume on the node that last read it.
         replace_helper(run, exclude_node=None, pin_node=excluded)
@@ -190,6 +213,13 @@ def _wait_or_move(run: JobRun, request: HelperRequest, pod: Pod) -> None:
         run.wait(*find_pending_reason(run, [pod]) or (request.reason, f"{pod.name} {request.activity}"))
         run.requeue(timeout, pool_timeout)
         requeue_for_pending(run, [pod])
+
+
+def _may_be_blocked_by_kept_pods(run: JobRun, pod: Pod) -> bool:
+    if not (pod.unschedulable or pod.waiting_reason.startswith("FailedAttachVolume")) or not list_kept_pods(run):
+        return False
+    run.requeue(timeout := (pod.created or run.now) + KEPT_PODS_TIMEOUT)
+    return timeout <= run.now
 
 
 def _is_overdue_to_start(run: JobRun, pod: Pod) -> bool:

@@ -23,12 +23,14 @@ from trainmedic.lifecycle.states import (
     diagnosing,
     finishing,
     inactive,
+    preparing,
     running,
     starting,
     stopping,
     validating,
     verifying,
 )
+from trainmedic.lifecycle.trainers import read_missing_reports
 
 HANDLERS: dict[State, Callable[[JobRun], Awaitable[None]]] = {
     State.VALIDATING: validating.validate_spec,
@@ -37,7 +39,7 @@ HANDLERS: dict[State, Callable[[JobRun], Awaitable[None]]] = {
     State.CONFIRMING: verifying.confirm_damage,
     State.PROBING_NODE: verifying.probe_node,
     State.ROLLING_BACK: verifying.roll_back,
-    State.PREPARING: starting.prepare_attempt,
+    State.PREPARING: preparing.prepare_attempt,
     State.CREATING: starting.create_gang,
     State.STARTING: starting.wait_for_start,
     State.RUNNING: running.monitor_attempt,
@@ -52,6 +54,7 @@ HANDLERS: dict[State, Callable[[JobRun], Awaitable[None]]] = {
 async def reconcile(run: JobRun) -> None:
     if run.metadata.deletion_timestamp:
         return  # Kubernetes collects whatever the job owns.
+    await read_missing_reports(run)
     if not await stopping.delete_spent_pod_group(run):
         await _advance(run)
     _show_state_in_reason(run)
@@ -107,6 +110,8 @@ def _choose_state(run: JobRun, stored: State) -> State:
         state = recovery_state_of(run.job)
         is_held = state is not State.VALIDATING and (stopping.is_blocked(run) or not stopping.has_folder_lock(run))
         return State.STOPPING if is_held else state
+    if run.gang_pods.obstacle and stored is not State.DIAGNOSING:
+        return State.STARTING
     if run.gang_pods.has_failed:
         return State.DIAGNOSING
     if not run.gang.launched:
@@ -133,7 +138,7 @@ def _show_state_in_reason(run: JobRun) -> None:
 
 def is_routine(run: JobRun, stored: TrainingJobStatus) -> bool:
     """Says whether the reconcile only waited or noted progress. Nothing else may be decided from stale pods."""
-    if run.pods_to_delete or run.pods_to_halt or run.is_expired:
+    if run.pods_to_delete or run.pods_to_halt or run.pod_patches or run.is_expired:
         return False
     return run.status.phase is stored.phase is Phase.RUNNING or _without_messages(run.status) == _without_messages(
         stored

@@ -28,6 +28,7 @@ from trainmedic.healing.remedies.rollback import is_distrusted
 from trainmedic.healing.remedies.unexplained import GUESSED_ADVICE
 from trainmedic.healing.reversals import Reversal
 from trainmedic.lifecycle.context import JobRun
+from trainmedic.lifecycle.kept_pods import may_be_from_leftovers
 
 RETRY = "Retry unchanged"
 
@@ -96,14 +97,25 @@ async def _record_plan(run: JobRun, *, damage_found: bool) -> None:
     decision, reversal = plan_with_reversal(
         cause, budget, max_restarts, await _build_failure_context(run, damage_found)
     )
+    decision = _unless_from_leftovers(run, decision)
     action = _describe_action(run, decision, reversal)
     has_moved = bool(run.incident.node) and FAILURE_POLICY[run.incident.failure_class].blames_node
     if not run.intervene(_with_plan(run, decision, reversal, has_moved=has_moved)):
-        plain = plan_restart(cause.replace(other_container=None), budget, max_restarts, None)
+        plain = _unless_from_leftovers(
+            run, plan_restart(cause.replace(other_container=None), budget, max_restarts, None)
+        )
         run.status = _with_plan(run, plain, None, has_moved=False)
         done = f"Stop. {plain.message}" if isinstance(plain, StopDecision) else RETRY
         action = done if done == action else f"{done}. With healing.mode Heal: {action}"
     run.update_incident(action=action)
+
+
+def _unless_from_leftovers(run: JobRun, decision: Restart | StopDecision) -> Restart | StopDecision:
+    """No job stops for an error that a restart in place may have caused, before it has had new pods."""
+    budget = run.status.budget
+    if isinstance(decision, StopDecision) and budget.in_place and may_be_from_leftovers(run):
+        return Restart(budget.replace(failures=budget.failures + 1), None)
+    return decision
 
 
 async def _build_failure_context(run: JobRun, damage_found: bool) -> FailureContext | None:

@@ -14,6 +14,7 @@ from trainmedic.diagnosis import PodDiagnosis, Termination
 from trainmedic.diagnosis.progress import ProgressSample, StepCount
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.manifests.volumes import is_overlapping
+from trainmedic.supervisor.messages import Report, TaskReport
 
 # This quota alone also counts pods that have ended.
 OVER_POD_COUNT = re.compile(r"exceeded quota: .*requested: \S*count/pods=")
@@ -41,6 +42,13 @@ class Refusal:
     """The index of the pod that was refused, or None for the Service or the PodGroup."""
 
 
+@dataclass(frozen=True)
+class PodPatch:
+    pod: Pod
+    annotations: Mapping[str, str]
+    labels: Mapping[str, str | None] = field(default_factory=dict)
+
+
 class ClusterReader(Protocol):
     """Reads in one job's namespace."""
 
@@ -58,6 +66,12 @@ class ClusterReader(Protocol):
         """Reads the step and the epoch that the end of the pod's output has counted to."""
 
     async def read_sidecar_report(self, pod: Pod) -> SidecarReport | None: ...
+
+    async def read_supervisor_reports(self, pods: Sequence[Pod]) -> Mapping[str, Report]:
+        """Returns each supervisor's latest report, by its pod's UID. One that cannot be read is left out."""
+
+    async def read_task_report(self, pod: Pod) -> TaskReport | None:
+        """Reads what the pod's standing sidecar says of its latest task."""
 
     async def list_pod_events(self, all_about: str | None = None) -> Sequence[Json]:
         """Lists the warnings and kills of the namespace's pods, and every Event of the pod that is named."""
@@ -78,6 +92,11 @@ class ClusterWriter(Protocol):
         group: tuple[PodGroupRef, Json] | None = None,
     ) -> Refusal | None:
         """Also labels the avoided nodes, since the pods keep off them by that label."""
+
+    async def patch_pods(self, patches: Sequence[PodPatch]) -> None: ...
+
+    async def resize_pods(self, sizes: Sequence[tuple[Pod, Json]]) -> Refusal | None:
+        """Gives each pod's trainer those resources, without a restart."""
 
     async def delete_pod_group(self, group: PodGroupRef) -> None: ...
 

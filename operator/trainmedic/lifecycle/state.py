@@ -36,12 +36,12 @@ IN_ATTEMPT = frozenset({State.CREATING, State.STARTING, State.RUNNING, State.DIA
 # One reconcile may take several of these in a row, as from Running through Diagnosing to Validating.
 STEPS: dict[State, set[State]] = {
     State.VALIDATING: {State.STOPPING, State.VERIFYING, State.PREPARING},
-    State.STOPPING: {State.VERIFYING, State.ROLLING_BACK, State.PREPARING},
+    State.STOPPING: {State.VERIFYING, State.CONFIRMING, State.PROBING_NODE, State.ROLLING_BACK, State.PREPARING},
     State.VERIFYING: {State.STOPPING, State.CONFIRMING, State.PROBING_NODE, State.ROLLING_BACK, State.PREPARING},
-    State.CONFIRMING: {State.VERIFYING, State.PROBING_NODE, State.ROLLING_BACK, State.PREPARING},
-    State.PROBING_NODE: {State.VERIFYING, State.ROLLING_BACK, State.PREPARING},
+    State.CONFIRMING: {State.STOPPING, State.VERIFYING, State.PROBING_NODE, State.ROLLING_BACK, State.PREPARING},
+    State.PROBING_NODE: {State.STOPPING, State.VERIFYING, State.ROLLING_BACK, State.PREPARING},
     State.ROLLING_BACK: {State.STOPPING, State.VERIFYING, State.PREPARING},
-    State.PREPARING: {State.CREATING},
+    State.PREPARING: {State.STOPPING, State.CREATING},
     State.CREATING: {State.STARTING, State.DIAGNOSING, State.FINISHING, State.VALIDATING},
     State.STARTING: {State.RUNNING, State.DIAGNOSING, State.FINISHING, State.VALIDATING},
     State.RUNNING: {State.DIAGNOSING, State.FINISHING},

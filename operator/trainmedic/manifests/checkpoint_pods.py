@@ -108,7 +108,7 @@ def render_user_lookup(template: Template, settings: HelperSettings) -> Json:
         "name": USER_LOOKUP,
         "command": ["sh", "-c", f"id -u >{TERMINATION_LOG}"],
         "resources": settings.resources,
-        "securityContext": _render_confinement(template),
+        "securityContext": render_confinement(template),
     }
 
 
@@ -167,7 +167,7 @@ def _mount_beneath_root(mount: Json, writes: bool) -> Json:
 
 def _render_identity(template: Template, observed: int | None) -> Json:
     """Until the trainer's user is known, it is our image's own, which is not root."""
-    context, named = _render_confinement(template), template.identity.get("runAsUser")
+    context, named = render_confinement(template), template.identity.get("runAsUser")
     user = named if observed is None else observed
     if named or user is None:
         return context
@@ -177,7 +177,7 @@ def _render_identity(template: Template, observed: int | None) -> Json:
     return context | {"runAsUser": user} if user else context
 
 
-def _render_confinement(template: Template) -> Json:
+def render_confinement(template: Template) -> Json:
     own = {key: value for key, value in template.trainer.security_context.items() if key in _FROM_TRAINER}
     context = own | {
         "allowPrivilegeEscalation": False,
@@ -204,7 +204,7 @@ def render_sidecar(job: TrainingJob, template: Template, image: HelperSettings, 
     writes = is_writable(job.spec.checkpoint, template)
     sized = replace(image, resources=size_sidecar(template, settings))
     container = render_checkpoint_container(job, template, sized, SIDECAR, writes=writes)
-    arguments = [*list_folder_arguments(job), *list_attempt_arguments(job), *([] if writes else ["--read-only"])]
+    arguments = list_sidecar_arguments(job, template)
     if job.status.checkpoint:
         # The kubelet starts the trainer only after this hook, so no open of the checkpoint is missed. The termination
         # log is the one file that the container may write.
@@ -215,6 +215,12 @@ def render_sidecar(job: TrainingJob, template: Template, image: HelperSettings, 
         "command": ["trainmedic", "sidecar"],
         "args": [escape_references(word) for word in arguments],
     }
+
+
+def list_sidecar_arguments(job: TrainingJob, template: Template) -> list[str]:
+    assert job.spec.checkpoint is not None
+    mode = [] if is_writable(job.spec.checkpoint, template) else ["--read-only"]
+    return [*list_folder_arguments(job), *list_attempt_arguments(job), *mode]
 
 
 def size_sidecar(template: Template, settings: SidecarSettings) -> Json:

@@ -2,14 +2,22 @@
 
 A kubelet applies `envFrom`, and then `env` in order. A later entry replaces an earlier one of its name and can refer to
 it. An optional key that is missing changes nothing, and a reference to an undefined name stays as literal text.
+
+A kubelet does that once in a pod's life. So `render_launch` tells a supervisor what to do again for each attempt.
 """
 
 import re
 from pathlib import PurePosixPath
 
 from trainmedic.api.base import Json
-from trainmedic.api.pod_template import Container
-from trainmedic.api.status import TrainingJobStatus
+from trainmedic.api.constants import ATTEMPT_LABEL, INDEX_LABEL, WORKER
+from trainmedic.api.core import ReplicaId
+from trainmedic.api.pod_template import Container, Template
+from trainmedic.api.status import Overrides, TrainingJobStatus
+from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.manifests.rendezvous import list_rendezvous_variables
+from trainmedic.supervisor.launch import list_references
+from trainmedic.supervisor.messages import Fallback, Launch
 
 # Setting the first makes PyTorch ignore the others, so it must take over their value. Weakest first.
 _SUPERSEDES = {
@@ -17,6 +25,70 @@ _SUPERSEDES = {
     "PYTORCH_HIP_ALLOC_CONF": ("PYTORCH_ALLOC_CONF",),
 }
 _KEY_REFERENCES = {"configMapRef": "configMapKeyRef", "secretRef": "secretKeyRef"}
+# Each of these is a list of options, to which a remedy adds its own. The last mention of an option counts.
+_OPTION_LISTS = {
+    "JAVA_TOOL_OPTIONS": "{theirs} {ours}",
+    **dict.fromkeys(("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF"), "{ours},{theirs}"),
+}
+
+
+def list_offered_variables(job: TrainingJob, template: Template, replica: ReplicaId) -> dict[str, str]:
+    offered = list_resume_variables(job.status) | list_rendezvous_variables(job, template, replica.role, replica.index)
+    if job.spec.healing.hang:
+        offered["PYTHONUNBUFFERED"] = "1"  # Output that sits in a buffer would look like a hang.
+    return offered
+
+
+def list_replica_labels(status: TrainingJobStatus, replica: ReplicaId) -> dict[str, str]:
+    """These labels can change in a pod's life."""
+    return {INDEX_LABEL: str(replica.index), ATTEMPT_LABEL: str(status.attempt)}
+
+
+def get_resume_args(job: TrainingJob, role: str) -> list[str]:
+    return job.spec.checkpoint.resume_args if role == WORKER and job.status.checkpoint and job.spec.checkpoint else []
+
+
+def render_launch(job: TrainingJob, template: Template, replica: ReplicaId) -> Launch:
+    """Names what depends on the attempt. The rest stays as the kubelet made it, and Secrets stay in the container."""
+    trainer, forced = template.trainer, job.status.overrides.get(replica.role, Overrides()).env or {}
+    taken = {variable.name for variable in trainer.env} | forced.keys()
+    offered = list_offered_variables(job, template, replica)
+    variables, fallbacks = [(name, value) for name, value in offered.items() if name not in taken], []
+    for name, value in forced.items():
+        if fallback := find_fallback(trainer, name, value):
+            fallbacks.append(fallback)
+        is_implied = fallback and f"$({name}" not in value
+        text = _OPTION_LISTS[name].format(ours=value, theirs=f"$({name})") if is_implied else value
+        variables += [] if fallback and fallback.value else [(name, text)]
+
+    labels = {f"metadata.labels['{key}']": value for key, value in list_replica_labels(job.status, replica).items()}
+    changing = {name for name, _ in variables} | forced.keys()
+    written = {}
+    for position, variable in enumerate(trainer.env):
+        label = labels.get(str((variable.value_from or {}).get("fieldRef", {}).get("fieldPath")))
+        if variable.name not in forced and (label or not variable.value_from):
+            written[position] = (variable.name, label or variable.value)
+            if label or not changing.isdisjoint(list_references(variable.value)):
+                changing.add(variable.name)
+    variables += [each for each in written.values() if each[0] in changing]
+
+    own, resume_args = [*trainer.command, *trainer.args], get_resume_args(job, replica.role)
+    added = append_resume_args(trainer, resume_args)[len(trainer.args) :] if resume_args else []
+    words = (place if changing.isdisjoint(list_references(word)) else word for place, word in enumerate(own))
+    return Launch((*words, *added), tuple(fallbacks), tuple(variables))
+
+
+def find_fallback(trainer: Container, name: str, value: str) -> Fallback | None:
+    """Where a remedy's value builds on the one that the container has, says what stands in for a missing one."""
+    if default := _match_default(name, value):
+        return Fallback(name, default[1])
+    if f"$({name})" in value or (name in _OPTION_LISTS and not trainer.variable(name)):
+        return Fallback(name, spellings=_SUPERSEDES.get(name, ()))
+    return None
+
+
+def _match_default(name: str, value: str) -> re.Match[str] | None:
+    return re.fullmatch(rf"\$\({re.escape(name)}:-(.*)\)", value)
 
 
 def merge_env(container: Json, offered: dict[str, str], forced: dict[str, str]) -> list[Json]:
@@ -31,7 +103,7 @@ def merge_env(container: Json, offered: dict[str, str], forced: dict[str, str]) 
     for name, value in forced.items():
         entry, extends = {"name": name, "value": value}, f"$({name})" in value
         last = max((index for index, variable in enumerate(theirs) if variable["name"] == name), default=None)
-        if default := re.fullmatch(rf"\$\({re.escape(name)}:-(.*)\)", value):
+        if default := _match_default(name, value):
             ours += _import_from_sources(container, name, default[1])
         elif last is None:
             ours += [*_import_from_sources(container, name, ""), entry] if extends else [entry]

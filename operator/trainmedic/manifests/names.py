@@ -5,17 +5,35 @@ import re
 
 from trainmedic.api.base import Json, Metadata
 from trainmedic.api.constants import API_VERSION, OWNER_LABEL
+from trainmedic.api.status import TrainingJobStatus
 
 _LABEL_LENGTH = 63
 
 
-def name_pod(job: Metadata, role: str, index: int, attempt: int) -> str:
-    return f"{job.name}-{role}-{index}-{attempt}"
+def name_pod(job: Metadata, role: str, suffix: str) -> str:
+    return f"{job.name}-{role}-{suffix}"
 
 
-def name_host(job: Metadata, role: str, index: int, attempt: int) -> str:
-    """The name is new at each attempt, so that no DNS cache can hold an address of the last one."""
-    return _make_dns_label(job.name, f"-{role}-{index}-{attempt}")
+def name_host(job: Metadata, role: str, suffix: str) -> str:
+    """Every new pod has a new name, so that no DNS cache can hold the address of the one that it replaces."""
+    return _make_dns_label(job.name, f"-{role}-{suffix}")
+
+
+def make_suffix(number: int, attempt: int) -> str:
+    """A pod's name ends with its index, and the attempt that it was created for. Spares count on from the workers."""
+    return f"{number}-{attempt}"
+
+
+def get_suffix(status: TrainingJobStatus, role: str, index: int) -> str:
+    """Returns the end of the name of that replica's pod, in the latest attempt."""
+    roles = (status.gang, *status.gang.roles) if status.gang else ()
+    if (record := next((each for each in roles if each.name == role), None)) is None:
+        return make_suffix(index, status.attempt)
+    return record.replacements.get(str(index)) or make_suffix(index, record.created_in or status.attempt)
+
+
+def parse_suffix(pod: str) -> str:
+    return "-".join(pod.split("-")[-2:])
 
 
 def name_helper(job: Metadata, attempt: int, number: int) -> str:

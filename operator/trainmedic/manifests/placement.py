@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import NODE_LABEL
+from trainmedic.api.constants import JOB_LABEL, NODE_LABEL
 from trainmedic.manifests.names import shorten_node_name
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -36,6 +36,13 @@ def prefer_nodes(pod_spec: Json, nodes: Sequence[str]) -> None:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         preferred = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_PREFERRED, [])
         preferred.append({"weight": 100, "preference": term})
+
+
+def prefer_other_nodes(pod_spec: Json, job: str) -> None:
+    """A spare that shares a worker's node is lost with it."""
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB_LABEL: job}}}
+    preferred = pod_spec.setdefault("affinity", {}).setdefault("podAntiAffinity", {}).setdefault(_PREFERRED, [])
+    preferred.append({"weight": 100, "podAffinityTerm": term})
 
 
 def leave_pool(pod_spec: Json) -> None:

@@ -1,6 +1,6 @@
-"""Makes each attempt one group to Kueue, Volcano or the coscheduling plugin, so that its pods start together.
+"""Makes a gang one group to Kueue, Volcano or the coscheduling plugin, so that its pods start together.
 
-Every attempt has a group of its own: a remedy changes the pods' shape, and a group is admitted for one shape.
+A group lasts for as long as any of its pods is kept. It is admitted for one shape, so larger pods get a new group.
 """
 
 import math
@@ -53,15 +53,16 @@ def choose_pod_group(job: TrainingJob, template: Template, attempt: int) -> PodG
 
 
 def join_pod_group(pod: Json, job: TrainingJob, role: str) -> None:
-    group = job.status.gang.group if job.status.gang else None
-    if group is None:
+    """Kueue counts the spares too. To a gang scheduler they are members beyond the minimum."""
+    gang = job.status.gang
+    if gang is None or (group := gang.group) is None:
         return
     metadata = pod["metadata"]
     if group.api_version == KUEUE:
         own = {key: value for key, value in metadata["labels"].items() if key not in _KUEUE_SETTINGS}
         metadata["labels"] = own | _get_kueue_settings(job) | {_KUEUE_GROUP: group.name}
         metadata["annotations"] |= {
-            "kueue.x-k8s.io/pod-group-total-count": str(_count_pods(job)),
+            "kueue.x-k8s.io/pod-group-total-count": str(_count_pods(job) + gang.spares),
             "kueue.x-k8s.io/retriable-in-group": "false",  # Kueue then frees the quota when all have ended.
             # Otherwise the sidecar would make worker 0 a set of its own, which might get another flavor of node.
             "kueue.x-k8s.io/role-hash": role,

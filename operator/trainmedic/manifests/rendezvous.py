@@ -6,7 +6,7 @@ from trainmedic.api.base import Json, Metadata
 from trainmedic.api.constants import JOB_LABEL, WORKER
 from trainmedic.api.pod_template import DEFAULT_GRACE_SECONDS, Template, read_template
 from trainmedic.api.trainingjob import Framework, TrainingJob
-from trainmedic.manifests.names import name_host, name_service, render_owned_metadata
+from trainmedic.manifests.names import get_suffix, name_host, name_service, render_owned_metadata
 
 PYTORCH_PORT, TENSORFLOW_PORT, JAX_PORT, MXNET_PORT = "29500", "2222", "6666", "9091"
 _TENSORFLOW_CLUSTER = ("chief", WORKER, "ps")
@@ -40,7 +40,7 @@ def list_rendezvous_variables(job: TrainingJob, template: Template, role: str, i
 def _get_address(job: TrainingJob, role: str, index: int) -> str:
     if job.spec.replicas == 1 and not job.spec.roles:
         return "localhost"
-    return f"{name_host(job.metadata, role, index, job.status.attempt)}.{name_service(job.metadata)}"
+    return f"{name_host(job.metadata, role, get_suffix(job.status, role, index))}.{name_service(job.metadata)}"
 
 
 def _list_for_pytorch(job: TrainingJob, template: Template, role: str, index: int) -> dict[str, str]:

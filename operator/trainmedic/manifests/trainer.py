@@ -3,15 +3,22 @@
 from copy import deepcopy
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import ATTEMPT_LABEL, INDEX_LABEL, JOB_LABEL, ROLE_LABEL, WORKER
+from trainmedic.api.constants import ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL, SPARE_LABEL, WORKER
+from trainmedic.api.core import ReplicaId
 from trainmedic.api.pod_template import SHARED_MEMORY_PATH, Template
 from trainmedic.api.status import Overrides
 from trainmedic.api.trainingjob import TrainingJob
-from trainmedic.manifests.environment import append_resume_args, list_resume_variables, merge_env
-from trainmedic.manifests.names import name_host, name_pod, name_service, render_owned_metadata
-from trainmedic.manifests.placement import exclude_nodes
+from trainmedic.manifests.environment import (
+    append_resume_args,
+    find_fallback,
+    get_resume_args,
+    list_offered_variables,
+    list_replica_labels,
+    merge_env,
+)
+from trainmedic.manifests.names import get_suffix, name_host, name_pod, name_service, render_owned_metadata
+from trainmedic.manifests.placement import exclude_nodes, prefer_other_nodes
 from trainmedic.manifests.pod_groups import join_pod_group
-from trainmedic.manifests.rendezvous import list_rendezvous_variables
 
 SHARED_MEMORY_VOLUME = "trainmedic-shm"
 _DO_NOT_DISRUPT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
@@ -24,22 +31,31 @@ def render_dry_run_pod(job: TrainingJob, template: Template) -> Json:
     )
 
 
-def render_trainer_pod(
-    job: TrainingJob, template: Template, role: str, index: int, sidecar: Json | None = None
-) -> Json:
+def render_trainer_pod(job: TrainingJob, template: Template, role: str, index: int) -> Json:
     """The attempt, the checkpoint, the overrides and the avoided nodes come from the job's status."""
-    status = job.status
-    labels = {
-        JOB_LABEL: job.metadata.name,
-        ROLE_LABEL: role,
-        INDEX_LABEL: str(index),
-        ATTEMPT_LABEL: str(status.attempt),
-    }
-    pod = _render_pod(
-        template, render_owned_metadata(job.metadata, name_pod(job.metadata, role, index, status.attempt), labels)
-    )
-    spec, trainer = pod["spec"], pod["spec"]["containers"][0]
-    spec["hostname"] = name_host(job.metadata, role, index, status.attempt)
+    status, replica = job.status, ReplicaId(role, index)
+    pod = _render_member(job, template, role, get_suffix(status, role, index), list_replica_labels(status, replica))
+    offered = list_offered_variables(job, template, replica)
+    apply_overrides(pod["spec"], template, _get_overrides_for_spec(job, template, role), offered)
+    if resume_args := get_resume_args(job, role):
+        pod["spec"]["containers"][0]["args"] = append_resume_args(template.trainer, resume_args)
+    return pod
+
+
+def render_spare_pod(job: TrainingJob, template: Template, suffix: str) -> Json:
+    """A spare has no rank. It gets its variables with the order that makes it a worker."""
+    labels = {SPARE_LABEL: "true", ATTEMPT_LABEL: str(job.status.attempt)}
+    pod = _render_member(job, template, WORKER, suffix, labels)
+    apply_overrides(pod["spec"], template, _get_overrides_for_spec(job, template, WORKER), {})
+    prefer_other_nodes(pod["spec"], job.metadata.name)
+    return pod
+
+
+def _render_member(job: TrainingJob, template: Template, role: str, suffix: str, labels: dict[str, str]) -> Json:
+    labels = {JOB_LABEL: job.metadata.name, ROLE_LABEL: role} | labels
+    pod = _render_pod(template, render_owned_metadata(job.metadata, name_pod(job.metadata, role, suffix), labels))
+    spec = pod["spec"]
+    spec["hostname"] = name_host(job.metadata, role, suffix)
     spec["subdomain"] = name_service(job.metadata)
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")  # Otherwise it could not look its peers up.
@@ -49,17 +65,17 @@ def render_trainer_pod(
     pod["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", template.trainer.name)
     pod["metadata"]["annotations"] = _DO_NOT_DISRUPT | pod["metadata"]["annotations"]
     join_pod_group(pod, job, role)
-    exclude_nodes(spec, [entry.node for entry in status.avoided_nodes])
-
-    offered = list_resume_variables(status) | list_rendezvous_variables(job, template, role, index)
-    if job.spec.healing.hang:
-        offered["PYTHONUNBUFFERED"] = "1"  # Output that sits in a buffer would look like a hang.
-    apply_overrides(spec, template, status.overrides.get(role, Overrides()), offered)
-    if role == WORKER and status.checkpoint and job.spec.checkpoint and job.spec.checkpoint.resume_args:
-        trainer["args"] = append_resume_args(template.trainer, job.spec.checkpoint.resume_args)
-    if sidecar:  # Last, since the user's own init containers may prepare the volume.
-        spec["initContainers"] = [*spec.get("initContainers", []), sidecar]
+    exclude_nodes(spec, [entry.node for entry in job.status.avoided_nodes])
     return pod
+
+
+def _get_overrides_for_spec(job: TrainingJob, template: Template, role: str) -> Overrides:
+    """A variable in the pod's spec would hide the image's value, so a supervisor adds to such values by itself."""
+    overrides, gang = job.status.overrides.get(role, Overrides()), job.status.gang
+    if not (overrides.env and gang and (record := gang.get_role(role)) and record.supervised):
+        return overrides
+    plain = {name: value for name, value in overrides.env.items() if not find_fallback(template.trainer, name, value)}
+    return overrides.replace(env=plain)
 
 
 def apply_overrides(spec: Json, template: Template, overrides: Overrides, offered: dict[str, str]) -> None:

@@ -22,9 +22,11 @@ GUESSED_ADVICE = (
 
 def is_bare_kill(diagnosis: Diagnosis, findings: Sequence[PodDiagnosis]) -> bool:
     """The exit code shows a SIGKILL of the container's own process, and a parent's report shows that of a child."""
-    code = _get_culprit(diagnosis, findings).termination.exit_code
+    termination = _get_culprit(diagnosis, findings).termination
+    code = termination.exit_code
     is_killed = diagnosis.signature in KILL_REPORTS or (not diagnosis.signature and code == 128 + signal.SIGKILL)
-    return is_killed and diagnosis.failure_class is FailureClass.UNKNOWN
+    # Where the cgroup's counter was read, there is nothing left to guess.
+    return is_killed and diagnosis.failure_class is FailureClass.UNKNOWN and termination.oom_kills is None
 
 
 def is_raised(diagnosis: Diagnosis, findings: Sequence[PodDiagnosis]) -> bool:

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import reduce
 
 from trainmedic.api.constants import JOB_LABEL, WORKER, FailureClass, Reason
+from trainmedic.api.core import ReplicaId
 from trainmedic.api.recovery import Budget, Cause, Recovery
 from trainmedic.api.status import MAX_INCIDENTS, MAX_VICTIMS, Incident
 from trainmedic.diagnosis import Diagnosis, PodDiagnosis, Termination, diagnose, render_kept_log
@@ -20,13 +21,13 @@ from trainmedic.diagnosis.progress import StepCount, find_last_count, find_last_
 from trainmedic.healing.policy import FAILURE_POLICY
 from trainmedic.healing.remedies.unexplained import is_bare_kill, is_raised
 from trainmedic.healing.validation import get_valid_hang
-from trainmedic.lifecycle.checkpoint_status import advise_on_resuming
+from trainmedic.lifecycle.checkpoint_status import advise_on_resuming, record_opens_seen
 from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.gang import as_log_target
 from trainmedic.lifecycle.node_attribution import blame_node, has_live_agent, with_node_faults
 from trainmedic.lifecycle.planning import announce_plan, draft_plan, finalize_plan
 from trainmedic.lifecycle.ports import LogTarget
-from trainmedic.manifests.names import name_kept_log, name_pod, render_owned_metadata
+from trainmedic.manifests.names import name_kept_log, render_owned_metadata
 
 # A victim often exits before the culprit does, so a diagnosis that could be a victim's waits this long for the others.
 PEER_EXIT_TIMEOUT = timedelta(seconds=15)
@@ -40,7 +41,7 @@ async def diagnose_failure(run: JobRun) -> None:
         return
 
     missing = run.gang_pods.absent if run.gang.launched else ()
-    deleted = {name_pod(run.metadata, each.role, each.index, run.status.attempt): each.role for each in missing}
+    deleted = {run.name_replica(each): each.role for each in missing}
     targets = [as_log_target(run, pod) for pod in run.gang_pods.active]
     targets += [LogTarget(name, "", Termination(disruption="Deleted"), None) for name in deleted]
     from_logs = await run.cluster.examine_logs(targets)
@@ -71,6 +72,7 @@ async def diagnose_failure(run: JobRun) -> None:
     )
     if diagnosis.failure_class is not FailureClass.NUMERICAL_DIVERGENCE:  # Steps go on being counted after a NaN.
         _record_highest_step(run, findings)
+    record_opens_seen(run)
     run.update_gang(failing_since=None)
     await _record_incident(run, Recovery(cause=cause), diagnosis, _find_time_of_failure(run, since), from_logs)
 
@@ -103,7 +105,7 @@ async def _record_incident(
     run: JobRun, recovery: Recovery, diagnosis: Diagnosis, since: datetime, findings: Sequence[PodDiagnosis]
 ) -> None:
     attempt = run.status.attempt
-    if log := render_kept_log(diagnosis, findings, rank_zero=name_pod(run.metadata, WORKER, 0, attempt)):
+    if log := render_kept_log(diagnosis, findings, rank_zero=run.name_replica(ReplicaId(WORKER, 0))):
         metadata = render_owned_metadata(
             run.metadata, name_kept_log(run.metadata, attempt), {JOB_LABEL: run.metadata.name}
         )
@@ -144,7 +146,7 @@ async def _record_incident(
 
 
 async def _record_bad_save(run: JobRun, silent: SilentFailure) -> None:
-    name = name_pod(run.metadata, WORKER, 0, run.status.attempt)
+    name = run.name_replica(ReplicaId(WORKER, 0))
     pod = next((pod for pod in run.gang_pods.present if pod.name == name), None)
     findings = await run.cluster.examine_logs([as_log_target(run, pod)]) if pod else ()
     if silent.symptom is Symptom.DID_NOT_RESUME:

@@ -28,6 +28,7 @@ from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.gang import as_log_target
 from trainmedic.lifecycle.history import update_attempt
 from trainmedic.lifecycle.node_attribution import record_strike
+from trainmedic.lifecycle.replicas import create_spares
 
 LOG_CHECK_INTERVAL = timedelta(minutes=1)
 SILENCE_AFTER_ERROR_TIMEOUT = timedelta(seconds=90)
@@ -57,6 +58,7 @@ async def monitor_attempt(run: JobRun) -> None:
     if latest and (resumed is None or (latest.step or 0) > (resumed.step or 0)):
         record_strike(run, run.gang_pods.active)
     run.mark_running(Reason.RUNNING, message)
+    await create_spares(run)
     run.requeue_for_lost_nodes(run.gang_pods.active)
     if run.sidecar_report and run.sidecar_report.missing:
         run.requeue(started + MISSING_FOLDER_TIMEOUT)

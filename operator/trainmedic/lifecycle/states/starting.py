@@ -1,39 +1,42 @@
-"""Preparing, Creating and Starting: record the next attempt, create its pods from that record, and see them start.
+"""Creating and Starting: create the attempt's pods from its record, and see their trainers start.
 
 An attempt that cannot get going is withdrawn, and the job goes back to Validating. That is no failure, and costs no
-budget. The sidecar is left out where it alone would keep the trainer from starting.
+budget. The sidecar and the supervisor are left out where they alone would keep the trainer from starting.
+
+Pods that were kept get their orders once the new ones have started, so that no rendezvous times out while they wait.
 """
 
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from trainmedic.api.base import Json, format_time
-from trainmedic.api.constants import WORKER, Reason
+from trainmedic.api.constants import SUPERVISOR, Reason
 from trainmedic.api.core import Node, Pod, ReplicaId
 from trainmedic.api.pod_template import Resources, Template
-from trainmedic.api.recovery import GangStatus, Recovery, RoleStatus
+from trainmedic.api.recovery import Recovery
 from trainmedic.api.units import parse_quantity
 from trainmedic.healing.capacity import list_eligible_nodes, sum_pod_requests
 from trainmedic.healing.node_avoidance import list_still_avoided
-from trainmedic.healing.overrides import digest_settings
-from trainmedic.healing.planner import compute_backoff
-from trainmedic.lifecycle.checkpoint_status import advise_on_resuming
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import find_pending_reason, requeue_for_pending
-from trainmedic.lifecycle.history import record_launch
-from trainmedic.lifecycle.node_attribution import prepare_strike
-from trainmedic.lifecycle.planning import announce_plan, finalize_plan
+from trainmedic.lifecycle.kept_pods import (
+    ANSWER_TIMEOUT,
+    RESTARTS_IN_PLACE,
+    SUPERVISOR_LEFT_OUT,
+)
+from trainmedic.lifecycle.orders import is_told, order_to_hold, order_to_run
 from trainmedic.lifecycle.ports import OVER_POD_COUNT, Refusal
-from trainmedic.manifests.checkpoint_pods import render_sidecar, size_sidecar
-from trainmedic.manifests.names import name_pod
-from trainmedic.manifests.pod_groups import KUEUE, choose_pod_group, render_pod_group
+from trainmedic.lifecycle.replicas import WITH_SIDECAR, render_missing_spares, render_own_sidecar, render_replica
+from trainmedic.lifecycle.state import IN_ATTEMPT, state_of
+from trainmedic.lifecycle.trainers import find_failure_of_supervisor, is_kept
+from trainmedic.manifests.pod_groups import KUEUE, render_pod_group
 from trainmedic.manifests.rendezvous import render_headless_service
 from trainmedic.manifests.trainer import render_trainer_pod
-from trainmedic.manifests.volumes import parse_checkpoint_folder
 
 # A gang waits this long for room before it goes back to a node that it only prefers to avoid.
 CAPACITY_TIMEOUT = timedelta(minutes=1)
@@ -41,34 +44,15 @@ CAPACITY_TIMEOUT = timedelta(minutes=1)
 SIDECAR_START_TIMEOUT = timedelta(seconds=30)
 LONGEST_YIELD = timedelta(minutes=2)
 SHORTEST_POD_LIFETIME = timedelta(seconds=3)
-_WITH_SIDECAR = ReplicaId(WORKER, 0)
 _QUOTA = re.compile(r"requested: (\S+), used: (\S+), limited: (\S+)")
-
-
-async def prepare_attempt(run: JobRun) -> None:
-    recovery, budget = run.recovery, run.status.budget
-    delay = compute_backoff(budget, remedied=recovery.remedied)
-    if recovery.did_not_resume:
-        kept = recovery.verification.chosen
-        fate = f"The checkpoint is whole, at {kept.path}" if kept else "It was overwritten before a copy could be kept"
-        message = f"{recovery.did_not_resume}. {fate}. {advise_on_resuming(run.spec)}"
-        run.fail(Reason.DID_NOT_RESUME, "The trainer did not resume", message)
-    elif run.has_draft_plan:
-        # An edit has removed spec.checkpoint, or a stop has waited for the kept copy to be put back.
-        await finalize_plan(run, progressed=False)
-        announce_plan(run)
-    elif recovery.cause and run.now < (due := run.incident.time + delay):
-        run.wait(
-            Reason.BACKING_OFF, f"Waiting {delay.seconds} s after {budget.failures} failures without progress", due
-        )
-    else:
-        _record_attempt(run)
 
 
 async def create_gang(run: JobRun) -> None:
     absent = run.gang_pods.absent
     if absent and run.metadata.generation != run.gang.generation:
         _withdraw(run, "The spec was edited before all its pods were created")
+    elif gone := next((name for name in map(run.name_replica, absent) if is_kept(run, name)), None):
+        _withdraw(run, f"{gone} was to be kept, and is gone")
     elif absent and run.gang.folder and (name := await _find_unrecorded_pod(run)):
         _withdraw(run, f"{name} came and went unrecorded, so the checkpoints are verified again")
     elif absent and (refusal := await _create_pods(run)):
@@ -76,22 +60,33 @@ async def create_gang(run: JobRun) -> None:
     else:
         run.update_gang(launched=True, failing_since=None)
         run.wait(Reason.STARTING, _describe_start(run))
+    if state_of(run.job) in IN_ATTEMPT:
+        _order_kept_pods(run, may_start=not absent)
 
 
 async def wait_for_start(run: JobRun) -> None:
     run.update_gang(failing_since=None)
     pods = run.gang_pods.active
     unplaced, pending = [pod for pod in pods if pod.unschedulable], find_pending_reason(run, pods)
-    held_up = next((pod for pod in pods if _is_held_up_by_sidecar(pod)), None)
+    held_up, unstarted = next((pod for pod in pods if _find_own_wait(pod)), None), run.gang_pods.unstarted
     sidecar_timeout = held_up.created + SIDECAR_START_TIMEOUT if held_up and held_up.created else None
     capacity_timeout = _get_capacity_timeout(run, unplaced[0]) if unplaced else None
     placement_timeout = _get_placement_timeout(run, pods) if unplaced else None
-    if unplaced and list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes:
+    if obstacle := run.gang_pods.obstacle:
+        _withdraw_for_obstacle(run, obstacle)
+    elif deaf := next((pod for pod in unstarted if _is_overdue_to_answer(run, pod)), None):
+        _withdraw(run, f"The supervisor of {deaf.name} does not answer")
+    elif unplaced and list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes:
         _withdraw(run, "A node that its pods keep off may be used again")
-    elif pending and run.metadata.generation != run.gang.generation:
+    elif (
+        pending or not all(is_told(run, pod) for pod in unstarted)
+    ) and run.metadata.generation != run.gang.generation:
         _withdraw(run, "It could not start, and the spec has been edited")
-    elif held_up and held_up.sidecar and sidecar_timeout and sidecar_timeout <= run.now:
-        _withdraw_without_sidecar(run, f"It could not start: {held_up.sidecar.waiting_reason}")
+    elif held_up and sidecar_timeout and sidecar_timeout <= run.now:
+        withdraw = (
+            _withdraw_without_our_image if held_up.container(SUPERVISOR).waiting_reason else _withdraw_without_sidecar
+        )
+        withdraw(run, f"It could not start: {_find_own_wait(held_up)}")
     elif capacity_timeout and capacity_timeout <= run.now:
         run.update(avoided_nodes=[each for each in run.status.avoided_nodes if not each.if_possible])
         _withdraw(run, "It fits only with a node that it would rather have avoided")
@@ -101,52 +96,28 @@ async def wait_for_start(run: JobRun) -> None:
         run.wait(*pending or (Reason.STARTING, _describe_start(run)))
         run.requeue(sidecar_timeout, capacity_timeout, placement_timeout)
         requeue_for_pending(run, pods)
+        _order_kept_pods(run, may_start=True)
+
+
+def _order_kept_pods(run: JobRun, *, may_start: bool) -> None:
+    unstarted = run.gang_pods.unstarted
+    is_rest_running = len(unstarted) + sum(pod.main.has_started for pod in run.gang_pods.active) == len(
+        run.gang_pods.active
+    )
+    if run.metadata.generation != run.gang.generation:
+        return  # An order would be made from another version of the spec.
+    if may_start and is_rest_running:
+        order_to_run(run, unstarted)
+    else:
+        order_to_hold(run, [pod for pod in unstarted if not is_told(run, pod)])
+
+
+def _is_overdue_to_answer(run: JobRun, pod: Pod) -> bool:
+    return bool(pod.order and is_told(run, pod) and run.read_time(pod.order.issued) + ANSWER_TIMEOUT <= run.now)
 
 
 def _describe_start(run: JobRun) -> str:
     return f"Waiting for the pods of attempt {run.status.attempt} to start"
-
-
-# Recording the attempt.
-
-
-def _record_attempt(run: JobRun) -> None:
-    spec, template, verification = run.spec, run.templates[WORKER], run.verification
-    workers, *others = (
-        RoleStatus(
-            name=role.name,
-            replicas=role.replicas,
-            trainer=run.templates[role.name].trainer.name,
-            decides_success=role.decides_success,
-            spec_digests=digest_settings(run.templates[role.name], spec.healing),
-        )
-        for role in spec.all_roles
-    )
-    gang = GangStatus(
-        **dict(workers),
-        roles=others,
-        generation=run.metadata.generation,
-        group=choose_pod_group(run.job, template, run.next_attempt),
-        folder=str(parse_checkpoint_folder(spec.checkpoint)) if spec.checkpoint else None,
-        newest_ns=verification.newest_ns,
-        resumed_version=verification.version,
-        unbuffered=spec.healing.hang is not None,
-        sidecar=not run.recovery.without_sidecar and _has_room_for_sidecar(run, template),
-    )
-    strike, attempt, chosen = prepare_strike(run), run.next_attempt, verification.chosen
-    run.update(attempt=attempt, gang=gang, recovery=None, checkpoint=chosen, sidecar=None)
-    run.update(start_time=run.status.start_time or run.now)
-    run.intervene(run.status.replace(gang=gang.replace(strike=strike)))
-    record_launch(run)
-    run.wait(Reason.CREATING, _describe_start(run))
-    if chosen:
-        at_step = "" if chosen.step is None else f", step {chosen.step}"
-        whose = ", which was there before this job began" if attempt == 1 else ""
-        run.post_event(
-            "Resuming", f"Attempt {attempt} is to resume from {chosen.path} ({chosen.verdict}{at_step}){whose}"
-        )
-    else:
-        run.post_event("Starting", f"Attempt {attempt} starts with no checkpoint")
 
 
 # Creating its pods.
@@ -167,37 +138,55 @@ class _LazyPods(Sequence[Json]):
 
 
 async def _create_pods(run: JobRun) -> Refusal | None:
-    job, group, sidecar = run.job, run.gang.group, _render_sidecar(run)
-
-    def render(replica: ReplicaId) -> Json:
-        own_sidecar = sidecar if replica == _WITH_SIDECAR else None
-        return render_trainer_pod(job, run.templates[replica.role], replica.role, replica.index, own_sidecar)
-
-    body = render_pod_group(job, group, run.templates) if group else None
+    group, avoided = run.gang.group, [each.node for each in run.status.avoided_nodes]
+    # Kueue admits no pod of a new group until all exist, its spares too.
+    needs_spares = group and group.api_version == KUEUE and not run.gang.follows
+    if (
+        needs_spares
+        and (spares := render_missing_spares(run))
+        and (refusal := await run.cluster.create_pods(spares, avoided))
+    ):
+        return replace(refusal, position=None)
+    body = render_pod_group(run.job, group, run.templates) if group else None
     return await run.cluster.create_pods(
-        _LazyPods(run.gang_pods.absent, render),
-        avoided_nodes=[each.node for each in run.status.avoided_nodes],
+        _LazyPods(run.gang_pods.absent, partial(render_replica, run)),
+        avoided_nodes=avoided,
         service=render_headless_service(run.metadata),
         group=(group, body) if group and body else None,
     )
 
 
 async def _handle_refusal(run: JobRun, refusal: Refusal) -> None:
-    message, sidecar = refusal.message, _render_sidecar(run)
-    has_sidecar = sidecar and _WITH_SIDECAR in run.gang_pods.absent and refusal.position == 0
+    message, sidecar = refusal.message, render_own_sidecar(run)
+    has_sidecar = sidecar and WITH_SIDECAR in run.gang_pods.absent and refusal.position == 0
     if has_sidecar and not OVER_POD_COUNT.search(message):
-        if not await run.cluster.dry_run([render_trainer_pod(run.job, run.templates[WORKER], WORKER, 0)]):
+        if not await run.cluster.dry_run([render_replica(run, WITH_SIDECAR, with_sidecar=False)]):
             run.update_gang(sidecar=False)
             _warn_of_no_sidecar(run, f"It was refused: {message}")
             return
     elif sidecar and _would_fit_without(message, sidecar):
         _withdraw_without_sidecar(run, f"The quota has no room for it: {message}")
         return
+    if await _is_supervisor_refused(run, refusal):
+        _withdraw_without_supervisor(run, f"It was refused: {message}")
+        return
     timeout = _get_placement_timeout(run, run.gang_pods.present)
     if timeout and timeout <= run.now:
         _yield_nodes(run, message)
     else:
         run.wait_for_admission(message)
+
+
+async def _is_supervisor_refused(run: JobRun, refusal: Refusal) -> bool:
+    """The supervisor adds nothing that a quota counts, but a policy may forbid its image or its volumes."""
+    if refusal.position is None or "exceeded quota" in refusal.message:
+        return False
+    replica = run.gang_pods.absent[refusal.position]
+    role = run.gang.get_role(replica.role)
+    plain = render_trainer_pod(run.job, run.templates[replica.role], replica.role, replica.index)
+    if not (role and role.supervised) or await run.cluster.dry_run([plain]):
+        return False
+    return await run.cluster.dry_run([render_replica(run, replica, with_sidecar=False)]) is not None
 
 
 async def _find_unrecorded_pod(run: JobRun) -> str | None:
@@ -208,7 +197,7 @@ async def _find_unrecorded_pod(run: JobRun) -> str | None:
     asked_for = run.status.history[-1].launch_time
     if run.now < asked_for + SHORTEST_POD_LIFETIME:
         return None
-    names = {name_pod(run.metadata, each.role, each.index, run.status.attempt) for each in run.gang_pods.absent}
+    names = set(map(run.name_replica, run.gang_pods.absent))
     for event in await run.cluster.list_pod_events(all_about=min(names)):
         name: str = event["involvedObject"].get("name", "")
         if name in names and asked_for <= datetime.fromisoformat(event["metadata"]["creationTimestamp"]):
@@ -267,30 +256,14 @@ def _has_capacity(nodes: list[Node], template: Template, replicas: int) -> bool:
     return sum(places) >= replicas
 
 
-# The sidecar.
+# The sidecar and the supervisor.
 
 
-def _has_room_for_sidecar(run: JobRun, template: Template) -> bool:
-    checkpoint, settings = run.spec.checkpoint, run.settings.sidecar
-    if not (checkpoint and checkpoint.sidecar and settings):
-        return False
-    nodes = list_eligible_nodes(template, run.nodes.values())
-
-    def fits(extra: Resources) -> bool:
-        needs = {name: sum_pod_requests(template, name) + extra.requested(name) for name in ("cpu", "memory")}
-        return any(all(node.allocatable.get(name, 0) >= need for name, need in needs.items()) for node in nodes)
-
-    return fits(Resources.model_validate(size_sidecar(template, settings))) or not fits(Resources())
-
-
-def _render_sidecar(run: JobRun) -> Json | None:
-    if not (run.gang.sidecar and run.settings.sidecar):
-        return None
-    return render_sidecar(run.job, run.templates[WORKER], run.settings.helper, run.settings.sidecar)
-
-
-def _is_held_up_by_sidecar(pod: Pod) -> bool:
-    return bool(pod.sidecar and pod.sidecar.waiting_reason) and not pod.main.has_started
+def _find_own_wait(pod: Pod) -> str:
+    """Says why one of trainmedic's containers holds the trainer up."""
+    if pod.container(SUPERVISOR).waiting_reason:
+        return pod.container(SUPERVISOR).waiting_reason
+    return pod.sidecar.waiting_reason if pod.sidecar and not pod.main.has_started else ""
 
 
 def _would_fit_without(refusal: str, sidecar: Json) -> bool:
@@ -309,7 +282,31 @@ def _would_fit_without(refusal: str, sidecar: Json) -> bool:
 
 def _withdraw_without_sidecar(run: JobRun, why: str) -> None:
     _warn_of_no_sidecar(run, why)
-    _withdraw(run, "It starts again without the checkpoint sidecar", Recovery(without_sidecar=True))
+    is_left_out = any(
+        each.type == RESTARTS_IN_PLACE and each.reason == SUPERVISOR_LEFT_OUT for each in run.status.conditions
+    )
+    recovery = Recovery(without_sidecar=True, without_supervisor=is_left_out)
+    _withdraw(run, "It starts again without the checkpoint sidecar", recovery)
+
+
+def _withdraw_for_obstacle(run: JobRun, obstacle: str) -> None:
+    if any(map(find_failure_of_supervisor, run.gang_pods.active)):
+        _withdraw_without_supervisor(run, obstacle)
+    else:
+        _withdraw(run, obstacle)
+
+
+def _withdraw_without_supervisor(run: JobRun, why: str) -> None:
+    run.warn(SUPERVISOR_LEFT_OUT, f"The next attempt runs without the supervisor. {why}")
+    recovery = Recovery(without_supervisor=True, without_sidecar=not run.gang.sidecar)
+    _withdraw(run, "It starts again without the supervisor", recovery)
+
+
+def _withdraw_without_our_image(run: JobRun, why: str) -> None:
+    if run.gang.sidecar:
+        _warn_of_no_sidecar(run, why)
+        run.update_gang(sidecar=False)
+    _withdraw_without_supervisor(run, why)
 
 
 def _warn_of_no_sidecar(run: JobRun, why: str) -> None:

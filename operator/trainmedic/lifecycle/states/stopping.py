@@ -1,7 +1,8 @@
 """Stopping: waits until no old pod and no other job can write to the checkpoint folder.
 
 The handler stops nothing. `choose_pods_to_stop` ends every reconcile, in any state, so a killed controller misses none.
-A pod is deleted, or else halted: its containers are stopped, but the pod and its logs stay.
+A pod is deleted, or halted, or kept. A halted pod's containers are stopped, but the pod and its logs stay. A kept pod's
+supervisor stops the trainer, and holds.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,14 @@ from trainmedic.api.constants import WORKER, Reason
 from trainmedic.api.core import Pod
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.helper_pods import get_finish_helper_name, get_helper_name
+from trainmedic.lifecycle.kept_pods import is_idle, list_kept_pods, sort_out_pods
+from trainmedic.lifecycle.orders import order_to_exit, order_to_hold
 from trainmedic.lifecycle.ports import OVER_POD_COUNT
+from trainmedic.lifecycle.replicas import is_live_spare
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, State, is_attempt_over, state_of
 from trainmedic.manifests.pod_groups import KUEUE
 from trainmedic.manifests.volumes import locate_checkpoint_folder
+from trainmedic.supervisor.messages import Action
 
 # A pod that is this far past its grace period is reported as stuck.
 TERMINATION_TIMEOUT = timedelta(minutes=1)
@@ -63,7 +68,9 @@ def _get_yield_time(run: JobRun) -> datetime | None:
 
 def _list_writers(run: JobRun) -> list[Pod]:
     own_helper = (get_helper_name(run), run.metadata.uid)
-    return [pod for pod in run.pods if run.can_write(pod) and (pod.name, pod.owner_uid) != own_helper]
+    idle = {pod.uid for pod in list_kept_pods(run) if is_idle(run, pod)}
+    writers = (pod for pod in run.pods if run.can_write(pod) and pod.uid not in idle)
+    return [pod for pod in writers if (pod.name, pod.owner_uid) != own_helper]
 
 
 def _wait_for_pods(run: JobRun, writers: Sequence[Pod]) -> None:
@@ -99,19 +106,30 @@ def _get_end_of_grace(run: JobRun, pod: Pod) -> datetime | None:
 async def choose_pods_to_stop(run: JobRun) -> None:
     state = state_of(run.job)
     is_training = state in IN_ATTEMPT - {State.FINISHING}
-    to_delete, to_halt = [], []
+    to_hold, why = sort_out_pods(run)
+    if why and not run.recovery.why_new_pods:
+        run.update_recovery(why_new_pods=why)
+    to_delete, to_halt, kept = [], [], {pod.uid for pod in to_hold}
     for pod in run.own_pods:
-        if pod.deleting:
+        if pod.deleting or pod.uid in kept:
             continue
-        if not (_keeps_helper(run, state, pod) if pod.helper_task else _keeps_replica(run, state, pod)):
+        if is_training and is_live_spare(run, pod):
+            to_hold += [pod] if pod.report else []
+        elif not (_keeps_helper(run, state, pod) if pod.helper_task else _keeps_replica(run, state, pod)):
             to_delete.append(pod)
         elif not (is_training or pod.helper_task or pod.halted) and pod.holds_resources:
             to_halt.append(pod)
     # All that still run are spared for a save, since it may need every rank.
-    running = {pod.name for pod in (*to_delete, *to_halt) if not pod.helper_task and pod.phase == "Running"}
+    running = {pod.name for pod in (*to_delete, *to_halt, *to_hold) if _is_unstopped(run, pod)}
     spared = running if running and await _wait_for_save(run) else set()
     run.pods_to_delete = [pod for pod in to_delete if pod.name not in spared]
-    run.pods_to_halt = [pod for pod in to_halt if pod.name not in spared]
+    run.pods_to_halt = order_to_exit(run, [pod for pod in to_halt if pod.name not in spared])
+    order_to_hold(run, [pod for pod in to_hold if pod.name not in spared])
+
+
+def _is_unstopped(run: JobRun, pod: Pod) -> bool:
+    is_told = pod.order is not None and pod.order.action is not Action.RUN
+    return not pod.helper_task and pod.phase == "Running" and not (is_told or is_idle(run, pod))
 
 
 def _keeps_helper(run: JobRun, state: State, pod: Pod) -> bool:
@@ -123,7 +141,7 @@ def _keeps_helper(run: JobRun, state: State, pod: Pod) -> bool:
 
 
 def _keeps_replica(run: JobRun, state: State, pod: Pod) -> bool:
-    if pod.attempt != run.status.attempt:
+    if not run.find_replica(pod):
         return False
     if state in (State.FINISHING, State.SUCCEEDED):
         return bool(pod.node)  # A role's pod that was never placed must not start now.
@@ -142,7 +160,7 @@ async def _wait_for_save(run: JobRun) -> bool:
     Most trainers die at once on SIGTERM, so a grace period alone protects no save.
     """
     pod, gang, recovery = run.pod_with_sidecar, run.status.gang, run.status.recovery
-    if not (gang and pod and pod.container(gang.trainer).running) or run.is_on_lost_node(pod):
+    if not (gang and pod and pod.container(gang.trainer).running) or run.is_on_lost_node(pod) or pod.is_holding:
         return False
     since = gang.stopping_since or run.now
     # A trainer that did not resume would only be saving over the work that it ignored.

@@ -19,6 +19,7 @@ from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.node_attribution import find_node_that_failed_to_load
 from trainmedic.lifecycle.planning import apply_spec_edits
 from trainmedic.manifests.environment import find_inline_script, is_passing_arguments_on
+from trainmedic.manifests.supervisor import find_reader_of_index
 from trainmedic.manifests.trainer import render_dry_run_pod
 from trainmedic.manifests.volumes import find_checkpoint_mounts
 
@@ -81,6 +82,8 @@ def read_valid_templates(spec: TrainingJobSpec) -> list[Template]:
                 "spec.checkpoint.resumeArgs: the trainer's shell script does not pass its arguments on, so it would "
                 """start from zero. Put "$@" after the training command, or use $RESUME_FROM and remove resumeArgs"""
             )
+    if spec.spares and (reader := find_reader_of_index(templates[0])):
+        raise SpecError(f"spec.spares: the container {reader} reads the pod's index as it starts, and a spare has none")
     validate_hang(spec.healing.hang)
     validate_healing(spec, templates[0])
     validate_rules(spec.healing.rules)

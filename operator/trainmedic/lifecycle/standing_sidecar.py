@@ -1,0 +1,61 @@
+"""Has the sidecar of a kept pod do a helper pod's work, which saves scheduling and starting a pod.
+
+Only one process at a time may work on the checkpoints. So every other sidecar is first told to stop watching, and if a
+sidecar fails at its task, all pods are replaced before a helper pod takes the task over.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from trainmedic.api.constants import TASK_ANNOTATION
+from trainmedic.api.core import Pod
+from trainmedic.lifecycle.context import JobRun
+from trainmedic.lifecycle.kept_pods import ANSWER_TIMEOUT, list_kept_pods, replace_all_pods
+from trainmedic.lifecycle.orders import IDLE_TASK, build_task
+from trainmedic.lifecycle.ports import PodPatch
+from trainmedic.supervisor.messages import TaskReport
+
+# A sidecar notifies the controller when it has finished, so this only matters where it cannot.
+SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL = timedelta(seconds=1), timedelta(seconds=10)
+
+
+def choose_sidecar(run: JobRun) -> Pod | None:
+    """Prefers the one that already has work, so that the choice stays the same from one reconcile to the next."""
+    verification = run.verification
+    fitting = [
+        pod
+        for pod in list_kept_pods(run)
+        if pod.sidecar and pod.node != verification.exclude_node and verification.pin_node in (None, pod.node)
+    ]
+    return min(fitting, key=lambda pod: (not (pod.task and pod.task.words), pod.name), default=None)
+
+
+async def stop_other_sidecars(run: JobRun, chosen: Pod | None) -> bool:
+    """Returns whether none of them still watches the checkpoints."""
+    name = f"{IDLE_TASK}-{run.status.attempt}"
+    watching = [
+        pod
+        for pod in list_kept_pods(run)
+        if pod.sidecar and pod != chosen and (not pod.task or pod.task.words == ("sidecar",) or pod.task.name == name)
+    ]
+    return all([await run_task(run, pod, name) for pod in watching])
+
+
+async def run_task(run: JobRun, pod: Pod, name: str, words: Sequence[str] = ()) -> TaskReport | None:
+    """Takes the task one step further. Returns its report once it has succeeded, and None until then."""
+    if pod.task is None or pod.task.name != name:
+        await run.cluster.patch_pods([PodPatch(pod, {TASK_ANNOTATION: build_task(run, name, words).encode()})])
+        run.requeue(run.now + SHORTEST_POLL_INTERVAL)
+        return None
+    report, age = await run.cluster.read_task_report(pod), run.now - run.read_time(pod.task.issued)
+    report = report if report and report.name == name else None
+    if report and report.code == 0:
+        return report
+    if report and report.code is not None:
+        replace_all_pods(run, f"The sidecar of {pod.name} failed with exit code {report.code}")
+    elif not (pod.sidecar and pod.sidecar.running) or (report is None and age >= ANSWER_TIMEOUT):
+        replace_all_pods(run, f"The sidecar of {pod.name} does not answer")
+    elif age >= timedelta(seconds=run.settings.helper.timeout_seconds):
+        replace_all_pods(run, f"The sidecar of {pod.name} ran past the chart's helper.timeout")
+    run.requeue(run.now + min(max(SHORTEST_POLL_INTERVAL, age / 10), LONGEST_POLL_INTERVAL))
+    return None
