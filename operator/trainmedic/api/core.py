@@ -248,7 +248,9 @@ def read_pod(body: Json) -> Pod:
         placed=datetime.fromisoformat(scheduled.get("lastTransitionTime") or metadata["creationTimestamp"]),
         containers=tuple(each for each in containers if each.name != SIDECAR),
         sidecar=next((each for each in containers if each.name == SIDECAR), None),
-        supervised_container=intern(next((each["name"] for each in spec["containers"] if _has_supervisor(each)), "")),
+        supervised_container=intern(
+            next((each["name"] for each in spec.get("containers", []) if _has_supervisor(each)), "")
+        ),
         is_spare=SPARE_LABEL in labels,
         resize=_read_resize(spec, states, conditions),
         order=_read_order(annotations.get(ORDER_ANNOTATION, "")),
@@ -263,7 +265,7 @@ def _has_supervisor(container: Json) -> bool:
 def _read_resize(spec: Json, states: Json, conditions: Json) -> Resize:
     if conditions.get("PodResizePending", {}).get("status") == "True":
         return Resize.REFUSED
-    for container in spec["containers"]:
+    for container in spec.get("containers", []):
         actual, wanted = states.get(container["name"], {}).get("resources"), container.get("resources", {})
         if actual and any(
             actual.get(kind, {}).get("memory") != wanted.get(kind, {}).get("memory")

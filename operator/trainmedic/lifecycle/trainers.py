@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from trainmedic.api.constants import SUPERVISOR, SUPERVISOR_PROGRAM
 from trainmedic.api.core import ContainerExit, ContainerState, Pod
 from trainmedic.lifecycle.context import JobRun
-from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, state_of
+from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, State, state_of
 from trainmedic.supervisor.messages import CANNOT_SUPERVISE, Ending, TrainerState
 
 _LATEST_TIME = 2**33
@@ -17,7 +17,8 @@ _LATEST_TIME = 2**33
 
 async def read_missing_reports(run: JobRun) -> None:
     """Reads the reports that a decision needs and that have not been heard of, as after a change of leader."""
-    is_between = state_of(run.job) in BETWEEN_ATTEMPTS
+    state = state_of(run.job)
+    is_between = state in BETWEEN_ATTEMPTS
 
     def is_missing(pod: Pod) -> bool:
         if not pod.is_supervised or run.is_on_lost_node(pod):
@@ -26,7 +27,8 @@ async def read_missing_reports(run: JobRun) -> None:
         if main.exit and not is_between:
             is_plain_success = main.exit.code == 0 and main.exit.reason != "OOMKilled" and not is_kept(run, pod.name)
             return not is_plain_success and not (pod.report and pod.report.ending and not pod.report.holds)
-        return main.running and pod.report is None and not pod.deleting and (is_between or is_kept(run, pod.name))
+        is_needed = is_between or state is State.DIAGNOSING or (state is not State.RUNNING and is_kept(run, pod.name))
+        return main.running and pod.report is None and not pod.deleting and is_needed
 
     if run.status.completion_time is None:
         await run.read_reports([pod for pod in run.own_pods if is_missing(pod)])

@@ -56,6 +56,12 @@ def good(step, *damaged, digest="same", verdict=Verdict.VERIFIED, version="v1"):
 EMPTY = VerifierReport(VerifierOutcome.FRESH)
 
 
+def complete(coroutine):
+    """Nothing here waits, so a coroutine runs to its end with no event loop."""
+    with pytest.raises(StopIteration):
+        coroutine.send(None)
+
+
 class Driver:
     def __init__(self, **fields):
         self.job = builders.job(**fields)
@@ -114,8 +120,7 @@ class Driver:
             polled_reports=self.sidecar_reports,
             is_log_check_due=True,
         )
-        with pytest.raises(StopIteration):  # Nothing here waits, so the reconcile runs to its end with no event loop.
-            reconcile(run).send(None)
+        complete(reconcile(run))
         self.requeue_at = run.requeue_at
         if killed == "before recording":
             return
@@ -165,6 +170,19 @@ class Driver:
     async def read_sidecar_report(self, pod):
         return self.sidecar_reports.get(pod.uid)
 
+    async def patch_pods(self, patches):
+        for each in patches:
+            body = self.bodies[each.pod.name]
+            labels = {key: value for key, value in (body["metadata"]["labels"] | each.labels).items() if value}
+            annotations = body["metadata"]["annotations"] | each.annotations
+            self.bodies[each.pod.name] = body | {
+                "metadata": body["metadata"] | {"labels": labels, "annotations": annotations}
+            }
+            read = self._read(self.bodies[each.pod.name])
+            self.change(
+                each.pod, **{name: getattr(read, name) for name in ("attempt", "index", "is_spare", "order", "task")}
+            )
+
     async def list_pod_events(self, all_about=None):
         return self.events
 
@@ -192,19 +210,29 @@ class Driver:
     async def delete_pod_group(self, group):
         self.groups.pop(group.name, None)
 
+    def _read(self, body):
+        added = {"uid": body["metadata"]["name"], "creationTimestamp": self.now.isoformat()}
+        return read_pod(body | {"metadata": body["metadata"] | added})
+
     def _create(self, body, avoided):
         name = body["metadata"]["name"]
         assert name not in self.pods
-        pod = read_pod(body | {"metadata": body["metadata"] | {"uid": name, "creationTimestamp": self.now.isoformat()}})
+        pod = self._read(body)
         usable = [node for node in self.nodes.values() if not node.not_ready_since and not node.taint]
         nodes = [pod.node] if pod.node else [node.name for node in usable if node.name not in (*avoided, *self.full)]
         if nodes:
             running = tuple(replace(each, running=True) for each in pod.containers)
-            pod = replace(pod, node=nodes[(pod.index or 0) % len(nodes)], phase="Running", containers=running)
+            pod = replace(
+                pod,
+                node=nodes[int(name.split("-")[-2]) % len(nodes) if pod.attempt else 0],
+                phase="Running",
+                containers=running,
+            )
         self.pods[name], self.bodies[name] = replace(pod, unschedulable="" if nodes else "no node fits"), body
 
     def _act(self, run):
         self.deleted |= run.is_expired
+        complete(self.patch_pods(run.pod_patches))
         for pod in run.pods_to_delete:
             lingers = self.slow_to_stop or (
                 pod.node and self.nodes.get(pod.node) and self.nodes[pod.node].not_ready_since

@@ -9,7 +9,8 @@ from functools import partial
 
 from hack import REPOSITORY
 from tests.unit.builders import role, saving
-from tests.unit.lifecycle.driver import ECC, EMPTY, VICTIM, Driver, entry, good
+from tests.unit.lifecycle.driver import BUG, ECC, EMPTY, VICTIM, Driver, entry, good
+from tests.unit.lifecycle.supervisors import supervised
 from tests.unit.lifecycle.test_any_sequence import DEADLINE, UNLOADABLE
 from trainmedic.api.constants import Verdict
 from trainmedic.checkpoints.reports import RollbackReport, VerifierOutcome, VerifierReport
@@ -108,6 +109,18 @@ def summarize(driver):
     return state, saves, tasks, ended, *facts
 
 
+def replace_pods_in_each_state():
+    """A kept pod may be taken away at any step of a recovery, which then waits for it to stop."""
+    for log, report in ((VICTIM, good(50, 100)), (UNLOADABLE, good(100)), (VICTIM, None)):
+        driver = supervised(replicas=3, **saving(checkpoint={"sidecar": False}))
+        driver.crash(BUG).wait(15).report(good(100))
+        driver.slow_to_stop = True
+        driver.crash(log).wait(15).report(report or good(100))
+        driver.change(driver.workers[-1], deleting=True)
+        let_pods_stop(driver.settle())
+        yield driver.settle()
+
+
 def test_every_state_has_a_handler_and_every_transition_is_taken():
     fields = {"replicas": 2, "roles": [role("ps")], "activeDeadlineSeconds": int(DEADLINE.total_seconds())}
     drivers, taken, seen = deque([Driver(**saving(**fields)), Driver(**fields)]), set(), set()
@@ -124,6 +137,9 @@ def test_every_state_has_a_handler_and_every_transition_is_taken():
             if summarize(twin) not in seen:
                 seen.add(summarize(twin))
                 drivers.append(twin)
+
+    for driver in replace_pods_in_each_state():
+        taken |= driver.transitions
 
     assert HANDLERS.keys() == TRANSITIONS.keys() == set(State)
     assert taken == {(state, target) for state, targets in TRANSITIONS.items() for target in targets}

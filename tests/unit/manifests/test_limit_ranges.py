@@ -13,6 +13,7 @@ from trainmedic.manifests.checkpoint_pods import (
     render_sidecar,
 )
 from trainmedic.manifests.limit_ranges import fit_limit_ranges
+from trainmedic.manifests.supervisor import add_sidecar
 from trainmedic.manifests.trainer import render_trainer_pod
 
 SIZE = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": 2, "memory": "512Mi"}}
@@ -54,7 +55,8 @@ def test_a_ratio_never_lowers_a_helpers_memory_limit():
 
 
 def test_in_a_worker_only_the_sidecar_is_resized_and_it_stays_guaranteed():
-    pod = render_trainer_pod(JOB, TEMPLATE, "worker", 0, render_sidecar(JOB, TEMPLATE, SETTINGS, SidecarSettings()))
+    pod = render_trainer_pod(JOB, TEMPLATE, "worker", 0)
+    add_sidecar(pod, render_sidecar(JOB, TEMPLATE, SETTINGS, SidecarSettings()), None)
     spec = fitted(pod, min={"cpu": "1"})
     size = spec["initContainers"][0]["resources"]
 

@@ -115,7 +115,9 @@ def test_nulls_and_a_restart_policy_in_the_template_do_no_harm():
 @pytest.mark.parametrize("name", ["a", "7b", "llama-3.1", "x" * 63, "a." * 31 + "a"])
 def test_any_job_name_gives_legal_and_distinct_host_names(name):
     metadata = job(name=name).metadata
-    hosts = {name_host(metadata, "worker", index, attempt) for index in (1, 11, 4095) for attempt in (1, 11, 99999)}
+    hosts = {
+        name_host(metadata, "worker", f"{index}-{attempt}") for index in (1, 11, 4095) for attempt in (1, 11, 99999)
+    }
 
     assert len(hosts) == 9
     assert all(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", host) for host in hosts)
