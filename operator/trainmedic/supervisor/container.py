@@ -30,10 +30,9 @@ def read_name(pid: int) -> str:
     return read_file(f"/proc/{pid}/comm").decode(errors="replace").strip()
 
 
-def is_expecting(pid: int, number: int) -> bool:
-    """Says whether the process handles the signal or waits for it. The kernel drops any other that PID 1 is sent."""
-    masks = (line.split() for line in read_file(f"/proc/{pid}/status").splitlines())
-    return any(int(mask[1], 16) >> (number - 1) & 1 for mask in masks if mask[0] in (b"SigCgt:", b"SigBlk:"))
+def is_handling(pid: int, number: int) -> bool:
+    masks = read_file(f"/proc/{pid}/status").partition(b"\nSigCgt:")[2].split()
+    return bool(masks and int(masks[0], 16) >> (number - 1) & 1)
 
 
 def send(pid: int, number: int) -> None:

@@ -135,8 +135,8 @@ class Supervisor:
             variables = build_variables(launch, self._variables)
             command = build_command(launch, self._command, variables)
             self._trainer.start(command, variables, self._stdout.inlet, self._stderr.inlet)
-        except (IndexError, ValueError):
-            self._trainer.ending = Ending(START_ERROR, error="The order does not fit the container's command")
+        except (IndexError, ValueError, OSError) as error:
+            self._trainer.ending = Ending(START_ERROR, error=f"The order cannot be carried out: {error}")
 
     def _wait_for_sidecar(self, ready: str) -> None:
         """The sidecar must not miss the trainer's open of its checkpoint, and must know if it may have."""

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from trainmedic.supervisor import container
 from trainmedic.supervisor.messages import Ending, Launch
@@ -48,26 +49,22 @@ class Trainer:
     def start(self, command: Sequence[str], variables: Mapping[str, str], stdout: int, stderr: int) -> None:
         """Like a container's first process, the trainer leads a session and has no signal blocked or ignored."""
         self._name = command[0].rpartition("/")[2]
-        try:
-            self._pid = os.posix_spawnp(
-                command[0],
-                list(command),
-                variables,
-                file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
-                setsid=True,
-                setsigmask=(),
-                setsigdef=signal.valid_signals(),
-            )
-        except (OSError, ValueError) as error:
-            why = f'exec: "{command[0]}": {getattr(error, "strerror", error)}'
-            self.ending = Ending(START_ERROR, round(self._started, 3), round(time.time(), 3), error=why[:500])
+        # posix_spawn would leave two of the C library's own signals ignored.
+        errors, inlet = os.pipe()
+        self._pid = os.fork() or _execute(command, variables, stdout, stderr, inlet)
+        os.close(inlet)
+        with open(errors, "rb") as pipe:
+            error = pipe.read().decode(errors="replace")  # A successful exec closes it.
+        if error:
+            self.ending = Ending(START_ERROR, round(self._started, 3), round(time.time(), 3), error=error[:500])
 
     def forward(self, number: int) -> bool:
-        """Delivers the signal if the trainer would have had it as a container's first process. Says whether it did."""
-        is_expected = self._status is None and self.ending is None and container.is_expecting(self._pid, number)
-        if is_expected:
+        """Returns whether the signal was delivered. As PID 1, the trainer would have outlived an unhandled SIGTERM."""
+        is_running = self._status is None and self.ending is None
+        is_delivered = is_running and (number != signal.SIGTERM or container.is_handling(self._pid, number))
+        if is_delivered:
             container.send(self._pid, number)
-        return is_expected
+        return is_delivered
 
     def stop(self, grace: float, patience: float, *, has_had_signal: bool = False) -> None:
         now = time.monotonic()
@@ -139,3 +136,18 @@ class Trainer:
             refused_forks=after.refused_forks - before.refused_forks,
             has_opened=self.open_files.has_opened,
         )
+
+
+def _execute(command: Sequence[str], variables: Mapping[str, str], stdout: int, stderr: int, errors: int) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):  # Python has changed these.
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.execvpe(command[0], list(command), variables)
+    except (OSError, ValueError) as error:
+        os.write(errors, os.fsencode(f'exec: "{command[0]}": {getattr(error, "strerror", error)}'))
+    finally:
+        os._exit(START_ERROR)
