@@ -19,6 +19,7 @@ _SUMMARIES = {
     "release": "Put a suspect or quarantined node back to work",
     "controller": "Run the operator",
     "agent": "Watch this machine's GPUs and memory",
+    "gputest": "Test the memory and the arithmetic of this machine's GPUs",
     "completion": "Print the script that completes trainmedic's commands in a shell",
     "memtest": "Test this machine's memory, as a re-test pod does",
 }
