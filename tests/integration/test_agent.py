@@ -124,7 +124,7 @@ def test_it_reports_restarts_and_writes_only_what_is_new(agent):
     for index in range(2):
         machine.set_gpu(index, corrected=5, memory_used=0)
     eventually(lambda: len(machine.sessions()) >= 10)  # Five readings, which outlast the pause between writes.
-    machine.xid(119)
+    machine.xid(46)
     (first,) = agent.findings(1)
     assert agent.health()["metadata"]["generation"] == before["generation"] + 1
 
@@ -160,7 +160,7 @@ def test_it_outlasts_refused_writes_a_deleted_object_and_a_predecessors(admin, a
     admin("patch", "clusterrolebinding", ACCOUNT, "--type=merge", '--patch={"subjects": []}')
     try:
         eventually(lambda: refusal(agent.kubectl, "get", "node", agent.node))
-        machine.xid(119)
+        machine.xid(46)
         eventually(lambda: "write the report, and will keep trying: nodes" in agent.log)
         machine.reboot()
         machine.xid(120)
@@ -168,7 +168,7 @@ def test_it_outlasts_refused_writes_a_deleted_object_and_a_predecessors(admin, a
         restore = json.dumps({"subjects": binding["subjects"]})
         admin("patch", "clusterrolebinding", ACCOUNT, "--type=merge", f"--patch={restore}", "--field-manager=helm")
     cleared, standing = agent.findings(2)
-    assert (cleared["xid"], "clearedAt" in cleared, "clearedAt" in standing) == (119, True, False)
+    assert (cleared["xid"], "clearedAt" in cleared, "clearedAt" in standing) == (46, True, False)
 
     admin("delete", "nodehealth", agent.node, "--wait=false")
     assert agent.findings(1) == [standing]

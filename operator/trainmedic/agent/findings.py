@@ -8,7 +8,7 @@ repeats after `REPEAT_WINDOW`. The controller acts on each id only once.
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from trainmedic.api.constants import FailureClass
@@ -62,6 +62,7 @@ class ErrorSymptom:
     dimm: str | None = None
     permanent: bool = False
     xid_reason: str = ""
+    is_fault_when_repeated: bool = False
 
     @property
     def reason(self) -> str:
@@ -79,6 +80,8 @@ def is_on_gpu(finding: NodeFinding, pci_address: str) -> bool:
 def record_event(report: NodeReport, symptom: ErrorSymptom, clock: FindingClock) -> NodeReport:
     """Records something that has just happened, such as an Xid or a rise in a counter."""
     related = [each for each in report.findings if _is_same_part(each, symptom)]
+    if symptom.is_fault_when_repeated and any(_is_repeat(each, symptom, clock) for each in related):
+        symptom = replace(symptom, severity=Severity.FAULT)
     faults = [each for each in related if is_active_fault(each)]
     if faults and _is_same_fault(faults[-1], symptom, clock):
         findings = [_add_symptom(each, symptom) if each is faults[-1] else each for each in report.findings]
@@ -133,6 +136,12 @@ def _is_same_part(finding: NodeFinding, symptom: ErrorSymptom | NodeFinding) -> 
     if finding.failure_class is symptom.failure_class is FailureClass.HOST_MEMORY_FAULT:
         return not finding.dimm or not symptom.dimm or finding.dimm == symptom.dimm
     return finding.reason == symptom.reason
+
+
+def _is_repeat(earlier: NodeFinding, symptom: ErrorSymptom, clock: FindingClock) -> bool:
+    """One error may come as a burst of lines, and from both NVML and the kernel log. Neither is a repeat."""
+    is_same_kind = symptom.name in earlier.symptoms and earlier.source is symptom.source
+    return is_same_kind and earlier.cleared_at is None and BURST_WINDOW < clock.now - earlier.time <= WARNING_LIFETIME
 
 
 def _is_same_fault(fault: NodeFinding, symptom: ErrorSymptom, clock: FindingClock) -> bool:

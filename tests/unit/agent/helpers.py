@@ -13,6 +13,7 @@ from trainmedic.agent.sources.sysfs import EdacReading, ModuleReading, apply_eda
 from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.node_report import NodeReport, Severity
 from trainmedic.cli import agent as command
+from trainmedic.cli.group import cli
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 TABLE = XidTable.load({}, {})
@@ -98,7 +99,7 @@ class Node(Views):
 class Watcher(Views):
     def __init__(self, machine, *flags, resume=None):
         words = [*machine.flags, "--poll-interval=0.02", "--idle-poll-interval=0.02", *flags]
-        arguments = command.command.make_context("agent", words).params
+        arguments = command.command.make_context("agent", words, **cli.context_settings).params
         self.monitor = NodeMonitor(command.build_settings(arguments), resume and stored(resume))
 
     @property

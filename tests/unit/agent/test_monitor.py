@@ -71,6 +71,19 @@ def test_what_cannot_be_seen_is_said_and_is_no_finding(machine, watch, change, c
     assert message in agent.source("NVML").message
 
 
+def test_an_agent_that_starts_before_the_driver_finds_the_gpus_later(machine, watch):
+    installed = machine.library.rename(machine.library.with_name("not yet installed"))
+    machine.set_driver(init=Error.DRIVER_NOT_LOADED)
+    agent = watch()
+    assert agent.source("NVML").coverage == "Unobservable"
+
+    installed.rename(machine.library)
+    agent.until(lambda: agent.source("NVML").message == "The NVIDIA driver is not loaded")
+    machine.set_driver(init=0)
+    agent.until(lambda: agent.source("NVML").coverage == "Observed")
+    assert (len(agent.report.gpus), agent.report.findings) == (2, [])
+
+
 def test_a_fault_is_seen_and_nvml_is_let_go_for_the_reset(machine, watch):
     agent = watch()
     machine.ecc_error()
@@ -95,11 +108,11 @@ def test_xid_events_serve_where_the_kernel_log_is_closed(machine, watch):
     (machine.folder / "kmsg").unlink()
     agent = watch("--poll-interval=20")
     machine.xid_event(31)
-    machine.xid_event(119, index=1)
+    machine.xid_event(46, index=1)
     agent.until(lambda: agent.faults)
 
     assert [(each.xid, each.source, each.gpu.uuid) for each in agent.report.findings] == [
-        (119, "NVML", machine.gpus[1]["uuid"])
+        (46, "NVML", machine.gpus[1]["uuid"])
     ]
     assert agent.source("KernelLog").coverage == "Unobservable"
 
@@ -111,7 +124,7 @@ def test_a_hang_is_a_warning_and_stops_nothing_else(machine, watch, monkeypatch)
     assert (agent.warnings, agent.faults, agent.source("NVML").coverage) == (["NvmlHung"], [], "Unobservable")
 
     agent.until(machine.sessions)
-    for count, code in enumerate([119, 48], 1):
+    for count, code in enumerate([46, 48], 1):
         machine.xid(code, index=count - 1)
         agent.until(lambda count=count: len(agent.faults) == count)
     for _ in range(20):  # Many times the pause between two children.
@@ -132,7 +145,7 @@ def test_nvml_is_read_again_after_a_hang(machine, watch):
 
 
 def test_an_old_xid_needs_something_to_bear_it_out(machine, watch):
-    machine.xid(119)
+    machine.xid(46)
     machine.log("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  580.82.07")
     machine.xid(79)
     machine.xid(48, index=1)
@@ -144,14 +157,14 @@ def test_an_old_xid_needs_something_to_bear_it_out(machine, watch):
 
 
 def test_an_old_xid_and_a_hang_are_a_fault(machine, watch):
-    machine.xid(119)
+    machine.xid(46)
     machine.set_driver(hang=1)
 
-    assert watch("--nvml-timeout=0.3").reasons == ["FirmwareTimeout"]
+    assert watch("--nvml-timeout=0.3").reasons == ["GpuTimeout"]
 
 
 def test_a_restart_neither_repeats_nor_misses_a_fault(machine, watch):
-    machine.xid(119, index=1)
+    machine.xid(46, index=1)
     first = watch()
     machine.xid(48)
     machine.ecc_error()
@@ -167,13 +180,13 @@ def test_a_restart_neither_repeats_nor_misses_a_fault(machine, watch):
 def test_a_reboot_clears_and_the_new_boots_log_is_read_from_its_start(machine, watch):
     agent = watch()
     for _ in range(5):
-        machine.xid(119)
+        machine.xid(46)
     agent.until(lambda: agent.faults)
     machine.reboot()
     machine.xid(120, index=1)
     agent.until(lambda: agent.monitor.has_read_everything and agent.report.boot_id == machine.boot_id)
 
-    assert ([each.xid for each in agent.cleared], agent.reasons) == ([119], ["FirmwareError"])
+    assert ([each.xid for each in agent.cleared], agent.reasons) == ([46], ["FirmwareError"])
 
 
 def test_a_removed_card_is_missed_and_its_replacement_clears_that(machine, watch):
@@ -198,7 +211,7 @@ def test_a_fault_behind_a_flood_of_lines_is_found(machine, watch):
     assert len(agent.until(lambda: agent.faults).report.findings) == 1
 
 
-@pytest.mark.parametrize("folder", ["lib64", "usr/lib64", "usr/lib/aarch64-linux-gnu"])
+@pytest.mark.parametrize("folder", ["lib64", "usr/lib64", "usr/lib/aarch64-linux-gnu", "usr/lib/nvidia/tesla"])
 def test_the_library_is_found_under_the_first_root_that_has_it(tmp_path, folder):
     for root in ("operator", "host"):
         (tmp_path / root / folder).mkdir(parents=True)

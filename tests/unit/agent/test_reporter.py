@@ -39,7 +39,7 @@ def test_lesser_news_waits_a_moment(node):
 
 
 def test_a_new_boot_is_not_written_until_it_has_been_read(node):
-    node.xid(119)
+    node.xid(46)
     written = node.report
     node.reboot()
 

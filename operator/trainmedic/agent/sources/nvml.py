@@ -51,7 +51,16 @@ class NvmlReading(Model):
 
 
 LIBRARY = "libnvidia-ml.so.1"
-_FOLDERS = (".", "lib64", "usr/lib64", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/nvidia/current", "usr/lib", "lib")
+_FOLDERS = (
+    ".",
+    "lib64",
+    "usr/lib64",
+    "usr/lib/*-linux-gnu",
+    "usr/lib/*-linux-gnu/nvidia/current",
+    "usr/lib/nvidia/tesla",
+    "usr/lib",
+    "lib",
+)
 # This time must pass between two children, however many Xids ask for a reading.
 _MIN_GAP_SECONDS = 1
 

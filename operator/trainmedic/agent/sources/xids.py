@@ -28,7 +28,7 @@ class XidAction(StrEnum):
 @dataclass(frozen=True)
 class XidEntry:
     action: str = XidAction.WARNING
-    """The action is an XidAction, or ByText, which gives a Fault if the line says fatal and else a Warning."""
+    """The action is an XidAction, ByText or WhenRepeated. xids.yaml explains the last two."""
     reason: str = "Xid"
     memory: bool = False
     permanent: bool = False
@@ -56,12 +56,22 @@ class XidTable:
         self, code: int, gpu: GpuIdentity, source: FindingSource, message: str, *, fatal: bool = False
     ) -> ErrorSymptom | None:
         entry = self.entries.get(code, XidEntry())
-        if not (severity := _choose_severity(self.xid_overrides.get(code, entry.action), fatal)):
+        action = self.xid_overrides.get(code, entry.action)
+        if not (severity := _choose_severity(action, fatal)):
             return None
         failure_class = FailureClass.GPU_MEMORY_FAULT if entry.memory else FailureClass.GPU_FAULT
         permanent = entry.permanent and severity is Severity.FAULT
         return ErrorSymptom(
-            f"Xid{code}", source, severity, failure_class, message, gpu, code, None, permanent, entry.reason
+            f"Xid{code}",
+            source,
+            severity,
+            failure_class,
+            message,
+            gpu,
+            code,
+            permanent=permanent,
+            xid_reason=entry.reason,
+            is_fault_when_repeated=action == "WhenRepeated",
         )
 
     def classify_sxid(self, code: int, message: str, *, fatal: bool) -> ErrorSymptom | None:
@@ -74,4 +84,6 @@ class XidTable:
 def _choose_severity(action: str, fatal: bool) -> Severity | None:
     if action == "ByText":
         return Severity.FAULT if fatal else Severity.WARNING
+    if action == "WhenRepeated":
+        return Severity.WARNING
     return None if action == XidAction.IGNORE else Severity(action)

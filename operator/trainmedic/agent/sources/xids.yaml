@@ -1,5 +1,8 @@
 # What each Xid means for the node. A code that is not listed is a Warning: if it leaves the GPU unusable, the driver
-# says so through Xid 154 and its recovery action.
+# says so through Xid 154 and its recovery action. diagnosis/signatures/hardware.yaml gives each code the same severity.
+#
+# ByText is a Fault if the line says that the error is fatal. WhenRepeated is a Fault at the second time within a day.
+# Otherwise both are Warnings.
 
 # A program can cause these at will, so no setting makes them Faults.
 application: [8, 11, 13, 25, 31, 32, 43, 45, 68, 69, 137]
@@ -26,7 +29,8 @@ codes:
   # NVIDIA's catalog asks for a reset, but its device plugin counts this as the program's error.
   109: {action: Warning, reason: ContextSwitchTimeout}
   110: {action: Fault, reason: SecurityFault}
-  119: {action: Fault, reason: FirmwareTimeout}
+  # The driver itself carries on after one timeout, and asks for a reset only when several come in a row.
+  119: {action: WhenRepeated, reason: FirmwareTimeout}
   120: {action: Fault, reason: FirmwareError}
   136: {action: Fault, reason: NVLinkError}
   140: {action: Fault, reason: UncorrectedECC, memory: true}

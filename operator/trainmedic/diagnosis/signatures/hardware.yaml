@@ -15,6 +15,7 @@
   unless:
     - 'EDAC|DIMM|northbridge|errors?\W*\s[:=]?\s*(0|N/A)\b|\b(no|0|zero) (\w+ )?(uncorrect|volatile|double)'
     - 'Hardware Error\]|\| Asserted|mcelog|\bmce: |memory module'
+    - 'Xid( \([^)]*\): | error | code |[ :=]{1,2})(63|94|171|172)\b'
   examples:
     - 'RuntimeError: CUDA error: uncorrectable ECC error encountered'
     - 'E cuda_driver.cc:1037] could not synchronize on CUDA context: CUDA_ERROR_ECC_UNCORRECTABLE'
@@ -25,35 +26,50 @@
     - 'Uncorrectable ECC errors: 0'
     - 'If you see "uncorrectable ECC error encountered", contact the cluster team'
 
+# An Xid has the severity that agent/sources/xids.yaml gives it, and a test holds the two files together. A Fault there
+# is a cause here. A Warning there is at most a report here, whatever the rest of its line says.
 - name: xid-memory
   class: GpuMemoryFault
   match:
-    - 'Xid \([^)]*\): (48|64|94|95|140|171|172)\b'
-    - 'caused by previous Xid (48|94|95|140)\b'
-    - '(Xid|XidCriticalError: Xid)[ =](48|64|94|95) (on|detected|occurred)'
-    - '\bXid( error| code)?[ :=]{1,2}(48|64|94|95)\b.*(ECC|DBE|contained|remap|pid=|unhealthy)'
+    - '(Xid \([^)]*\): |XidCriticalError: Xid=|caused by previous Xid )(48|64|95|140)\b'
+    - '\bXid( error| code)?[ :=]{1,2}(48|64|95|140)\b( (on|detected|occurred)|.*(ECC|DBE|contained|remap|pid=|unhealthy))'
   examples:
     - 'NVRM: Xid (PCI:0000:3b:00): 48, pid=812, name=python, Ch 00000008'
-    - 'NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 94, pid=812, Contained: SM (0x1). RST: No, D-RST: No'
+    - 'NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 95, pid=812, Uncontained: SM (0x1). RST: Yes, D-RST: No'
     - 'Xid 95: Uncontained: FBHUB. RST: Yes, D-RST: No'
   counterexamples: ['NVRM: Xid (PCI:0000:3b:00): 92, High single-bit ECC error rate']
+
+- name: xid-memory-warning
+  class: GpuMemoryFault
+  role: report
+  match:
+    - '(Xid \([^)]*\): |XidCriticalError: Xid=|caused by previous Xid )(63|94|171|172)\b'
+    - '\bXid( error| code)?[ :=]{1,2}(63|94|171|172)\b( (on|detected|occurred)|.*(ECC|DBE|contained|remap|pid=|unhealthy))'
+  examples: ['NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 94, pid=812, Contained: SM (0x1). RST: No, D-RST: No']
 
 - name: xid-device
   class: GpuFault
   match:
-    - 'Xid \([^)]*\): (46|54|61|62|74|79|110|119|120|136|143|151|155|158|167|169)\b'
+    - '(Xid \([^)]*\): |XidCriticalError: Xid=|caused by previous Xid )(46|54|62|79|110|120|136|143|151|155|158)\b'
+    - '\bXid( error| code)?[ :=]{1,2}(46|54|62|79|110|120|136|143|151|155|158)\b( (on|detected|occurred)|.*(GSP|NVLink|micro-?controller|pid=|unhealthy))'
     - 'Xid \([^)]*\): (14[4-9]|150),.* Fatal '
-    - 'Xid \([^)]*\): 154,.* to 0x[124] '
-    - 'Xid \([^)]*\): 45,.*caused by previous Xid (74|79|119|120|14[4-9]|150)\b'
+    - 'Xid \([^)]*\): 154,.* to 0x[12467] '
     - 'SXid \([^)]*\): \d+, (Fatal|Severity 1 )'
-    - '(Xid|XidCriticalError: Xid)[ =](79|119|120) (on|detected|occurred)'
-    - '\bXid( error| code)?[ :=]{1,2}(62|74|79|119|120)\b.*(GSP|NVLink|micro-?controller|pid=|unhealthy)'
   examples:
-    - 'NVRM: Xid (PCI:0000:3b:00): 119, pid=90, Timeout waiting for RPC from GSP0!'
+    - 'NVRM: Xid (PCI:0000:3b:00): 120, pid=90, GSP task exception: load access fault'
     - 'nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up'
   counterexamples:
     - 'NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)'
     - 'nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32 egress non-posted PRIV error'
+
+- name: xid-device-warning
+  class: GpuFault
+  role: report
+  match:
+    - '(Xid \([^)]*\): |XidCriticalError: Xid=|caused by previous Xid )(61|74|119|167|169)\b'
+    - '\bXid( error| code)?[ :=]{1,2}(61|74|119|167|169)\b( (on|detected|occurred)|.*(GSP|NVLink|micro-?controller|pid=|unhealthy))'
+    - 'Timeout (after \d+s of )?waiting for RPC from (GPU\d+ )?GSP'
+  examples: ['NVRM: Xid (PCI:0000:3b:00): 119, pid=90, Timeout waiting for RPC from GSP0!']
 
 - name: gpu-lost
   class: GpuFault
@@ -62,7 +78,7 @@
     - 'GPU is lost|NVML_?ERROR_GPU_IS_LOST|NVMLError_(GpuIsLost|ResetRequired)'
     - 'GPU requires reset|NVML_ERROR_RESET_REQUIRED'
     - 'Unable to determine the device handle for GPU.*Unknown Error'
-    - 'RmInitAdapter failed|Timeout (after \d+s of )?waiting for RPC from (GPU\d+ )?GSP|GPU (Reset|recovery action:? ?Re(set|boot)) Required$'
+    - 'RmInitAdapter failed|GPU (Reset|recovery action:? ?Re(set|boot)) Required$'
     - 'amdgpu.*(GPU reset\(\d+\) failed|device lost from bus)'
     - 'NV_ERR_(GPU_IS_LOST|RESET_REQUIRED)|GPU lost from the bus|GPU \S+ (has )?(fell|dropped) off the bus|rm_init_adapter failed'
     - '\bnvidia \S+ (Unable to|can.t) change power state.*inaccessible|NVRM: .*GSP.*(crashed|halted|heartbeat timed out)'
@@ -90,6 +106,7 @@
     - 'cudaErrorNvlinkUncorrectable|CUDA_ERROR_NVLINK_UNCORRECTABLE'
     - 'NVLink: fatal error detected'
     - '(cuda|hip)( runtime| driver)? (error|failure) ?[(:=] ?220\b|DCGM_FR_(NVLINK_ERROR_CRITICAL|NVSWITCH_FATAL_ERROR)|NVSwitch fatal error'
+  unless: 'Xid( \([^)]*\): | error | code |[ :=]{1,2})74\b'
   examples: ['RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution']
 
 - name: host-memory-uncorrected
@@ -147,7 +164,6 @@
     - '(Remapping Failure Occurred|Pending( Page Blacklist)?|SRAM Threshold Exceeded)\s*: Yes'
     - '(DRAM Uncorrectable|SRAM Uncorrectable( \S+)?|Double Bit ECC)\s*: [1-9]'
     - '(row.remap|page retirement)\w* (failure|failed|is pending)|pending (row.remap|page retirement)'
-    - 'Xid \([^)]*\): 63,'
     - '^\s*Uncorrectable Error +: [1-9]|\b[1-9]\d* uncorrectable (remapped rows|GPU memory errors)|DCGM_FR_PENDING_(PAGE|ROW)'
     - '^\|.*\| [0-9A-F]{4,8}:\w\w:\w\w\.\d +(On|Off) \| +[1-9]\d* \|'
   near: 'ECC|remap|retire'

@@ -79,18 +79,18 @@ def test_a_reset_that_cures_only_part_of_a_fault_clears_nothing(node):
 
 def test_silence_is_no_evidence_of_a_reset(node):
     node.read(uncorrected=1)
-    node.xid(119, address=SECOND)
+    node.xid(46, address=SECOND)
     node.list(problem="NVML did not answer", hung=True)
     node.read(uncorrected=None)
     node.wait(days=30)
     node.read(uncorrected=None)
 
-    assert node.reasons == ["UncorrectedECC", "FirmwareTimeout"]
+    assert node.reasons == ["UncorrectedECC", "GpuTimeout"]
 
 
 def test_a_reset_clears_one_gpu_and_a_reboot_all(node):
-    node.xid(119)
-    node.xid(119, address=SECOND)
+    node.xid(46)
+    node.xid(46, address=SECOND)
     node.read(recovery_action=1)
     node.read()
     assert [each.gpu.pci_address for each in node.faults] == [SECOND]
@@ -236,20 +236,20 @@ def test_a_storm_is_bounded_and_buries_no_other_fault(node):
     node.xid(48, address=SECOND)
     for _ in range(100):
         node.wait(seconds=6)
-        node.xid(119)
+        node.xid(46)
     assert len(node.faults) == 2
 
     for code in range(200, 300):
         node.wait(minutes=11)
         node.xid(code)
-        node.xid(119)
+        node.xid(46)
         assert len(node.warnings) <= MAX_WARNINGS
     assert len(node.report.findings) == MAX_FINDINGS
     assert node.faults[0].reason == "UncorrectedECC"
 
 
 def test_many_codes_do_not_crowd_out_the_symptom_that_shows_a_reset(node):
-    node.xid(119)
+    node.xid(46)
     for code in range(200, 230):
         node.xid(code)
     node.read(recovery_action=1)
@@ -259,7 +259,7 @@ def test_many_codes_do_not_crowd_out_the_symptom_that_shows_a_reset(node):
 
 
 def test_a_new_object_gets_only_the_faults_that_stand(node):
-    node.xid(119)
+    node.xid(46)
     node.reboot()
     node.xid(48)
 

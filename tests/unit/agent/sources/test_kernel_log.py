@@ -109,7 +109,7 @@ def test_what_a_program_can_cause_is_no_finding(node, line):
     ],
 )
 def test_a_logged_reset_clears_gpu_faults_alone(node, line):
-    node.xid(119)
+    node.xid(46)
     node.log("Memory failure: 0x1: recovery action for free buddy page: Recovered")
     node.log(line, from_kernel=False)
     assert not node.cleared
@@ -135,9 +135,9 @@ def test_a_message_stays_short_text(node):
 
 def test_the_table_can_be_overridden():
     node = Node(
-        XidTable.load({74: XidAction.FAULT, 119: XidAction.IGNORE, 13: XidAction.WARNING}, {20034: XidAction.WARNING})
+        XidTable.load({74: XidAction.FAULT, 46: XidAction.IGNORE, 13: XidAction.WARNING}, {20034: XidAction.WARNING})
     )
-    node.xid(119)
+    node.xid(46)
     node.xid(13, address="0000:3c:00.0")
     node.xid(74)
     node.log(SXID + "20034, Fatal, Link 30 LTSSM Fault Up")
