@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import fields, replace
 
-from benchmarks import burst, burst_live, gang, goodput, restart, scale, takeover
+from benchmarks import burst, burst_live, gang, goodput, restart, scale, supervisor, takeover
 from benchmarks.rig import page
 from benchmarks.rig.clusters import with_kubelets
 from benchmarks.rig.figures import QUICK, Figures, NotMeasured, Size, target
@@ -25,6 +25,7 @@ def run_goodput(_: Size) -> Figures:
 
 ON_THE_PAGE: dict[str, Callable[[Size], Figures]] = {
     "restart": restart.run,
+    "supervisor": supervisor.run,
     "gang": gang.run,
     "scale": scale.run,
     "burst": burst.run,
@@ -38,7 +39,7 @@ ON_THEIR_OWN = ("diagnose", "verify", "quarantine")
 # The least that can be measured, and what the number is.
 SIZES = {
     "restarts": (1, "restart: runs of each contender"),
-    "runs": (1, "gang and takeover: runs of each contender"),
+    "runs": (1, "supervisor, gang and takeover: runs of each contender"),
     "gang": (2, "gang: pods"),
     "tracked_jobs": (10, "scale: jobs"),
     "failing_jobs": (1, "burst and burst-live: jobs"),

@@ -1,4 +1,4 @@
-"""A large gang re-created, beside an Indexed Job creating as many pods. API only."""
+"""A large gang re-created, and restarted in place, beside an Indexed Job creating as many pods. API only."""
 
 import asyncio
 from collections import defaultdict
@@ -10,6 +10,7 @@ from benchmarks.rig.clusters import add_namespace, administrator, api_only
 from benchmarks.rig.figures import Bar, Figures, Panel, Size, require, spread, table, target
 from benchmarks.rig.nodes import add_node, renew_leases
 from benchmarks.rig.process import Controller, control_plane_cpu_seconds, running_controller
+from benchmarks.rig.supervisors import Supervisors, order_of
 from benchmarks.rig.watching import in_background, name_of, uptime, watching
 from hack.localcluster import Cluster
 from trainmedic.kube import paths
@@ -27,7 +28,8 @@ FAST_JOB = "Indexed Job creates them, 100 requests a second"
 BARE = "A bare client deletes and creates them"
 OURS = "trainmedic, from a failure to the next gang"
 WITH_LOGS = "The same, on a node and with logs"
-STAGES = ("of which diagnosis", "of which deleting the old gang", "of which creating the new gang")
+IN_PLACE = "The same, restarted in place"
+STAGES = ("of which diagnosis", "of which stopping the old gang", "of which starting the new gang")
 PARTS = (*STAGES, "CPU of the API server and etcd", "CPU of the controller")
 
 Times = dict[str, list[float]]
@@ -63,7 +65,7 @@ async def recreation(
     """The seconds of each of PARTS."""
     await add_namespace(client, namespace)
     spec, healing = (jobs.pod_spec("gang", NODE), {}) if logs else (jobs.pod_spec("gang"), {"rules": [RULE]})
-    job = jobs.training_job(namespace, spec, replicas=pods, healing=healing)
+    job = jobs.training_job(namespace, spec, replicas=pods, healing=healing, supervisor=False)
     culprit = (await jobs.launch(client, namespace, [job]))[-1]
     if logs:
         logs.failed.add(name_of(culprit))
@@ -85,6 +87,36 @@ async def recreation(
     return [incident.time - began, deleted[-1] - incident.time, created[-1].time - deleted[-1], *cpu]
 
 
+async def restart_in_place(
+    cluster: Cluster, client: Client, controller: Controller, namespace: str, pods: int, logs: kubelet.Logs
+) -> list[float]:
+    """The seconds of each of PARTS, until the last pod has its order to start."""
+    await add_namespace(client, namespace)
+    job = jobs.training_job(namespace, jobs.pod_spec("gang", NODE), replicas=pods)
+    gang, supervisors = await jobs.launch(client, namespace, [job]), Supervisors(logs, controller.notify_port)
+    await for_each(gang, partial(supervisors.start, attempt=1))
+    logs.failed.add(name_of(gang[-1]))
+    await controller.process.quiet()
+    async with (
+        watching(client, paths.core(namespace, "pods")) as watch,
+        watching(client, jobs.jobs_in(namespace)) as statuses,
+        in_background(partial(supervisors.obey, watch)),
+    ):
+        began, kubernetes_cpu, own_cpu = uptime(), control_plane_cpu_seconds(cluster), controller.process.cpu_seconds()
+        await supervisors.stop(gang[-1], 1)
+        ordered = await watch.first("orders for attempt 2", lambda pod: order_of(pod).attempt == 2, pods)
+        cpu = [control_plane_cpu_seconds(cluster) - kubernetes_cpu, controller.process.cpu_seconds() - own_cpu]
+        (incident,) = await statuses.first("an incident", jobs.has_incident)
+        (recorded,) = await statuses.first("attempt 2", lambda job: job["status"]["attempt"] == 2)
+        await statuses.first("a job that runs", lambda job: jobs.is_running(job) and job["status"]["attempt"] == 2)
+    kubelet.require_diagnosed(incident.body)
+    uids, seen = ({pod["metadata"]["uid"] for pod in each} for each in (gang, [each.body for each in watch.sightings]))
+    is_deleted = any("deletionTimestamp" in each.body["metadata"] or each.gone for each in watch.sightings)
+    require(seen == uids and not is_deleted, "a pod was created or deleted")
+    await jobs.clear(client, namespace)
+    return [incident.time - began, recorded.time - incident.time, ordered[-1].time - recorded.time, *cpu]
+
+
 async def at_default_limit(cluster: Cluster, size: Size, times: Times) -> None:
     async with administrator(cluster) as client, kubelet.serving_logs(cluster) as logs:
         await add_node(client, NODE, logs.port)
@@ -93,8 +125,13 @@ async def at_default_limit(cluster: Cluster, size: Size, times: Times) -> None:
             for run in range(size.runs):
                 times[JOB].append(await indexed_job(client, f"job-{run}", size.gang))
                 times[BARE].append(await bare_client(client, f"bare-{run}", size.gang))
-                for row, name, served in ((OURS, "unplaced", None), (WITH_LOGS, "placed", logs)):
-                    parts = await recreation(cluster, client, controller, f"{name}-{run}", size.gang, served)
+                for row, name in ((OURS, "unplaced"), (WITH_LOGS, "placed"), (IN_PLACE, "kept")):
+                    common = cluster, client, controller, f"{name}-{run}", size.gang
+                    parts = await (
+                        restart_in_place(*common, logs)
+                        if row == IN_PLACE
+                        else recreation(*common, logs if row == WITH_LOGS else None)
+                    )
                     times[row].append(sum(parts[: len(STAGES)]))
                     for part, seconds in zip(PARTS, parts, strict=True):
                         times[row + part].append(seconds)
@@ -116,11 +153,13 @@ def run(size: Size) -> Figures:
 
 def figures(times: Times, size: Size) -> Figures:
     rows = []
-    for row in (JOB, FAST_JOB, BARE, OURS, WITH_LOGS):
+    for row in (JOB, FAST_JOB, BARE, OURS, WITH_LOGS, IN_PLACE):
         speed = median(times[JOB]) / median(times[row])
         verdict = target(f"{TIMES_FASTER} times faster", speed >= TIMES_FASTER) if row == OURS else ""
+        if row == IN_PLACE:
+            verdict = target("A third of that", 3 * median(times[IN_PLACE]) <= median(times[WITH_LOGS]))
         rows.append([row, spread(times[row]), f"{speed:.1f}", verdict])
-        if row in (OURS, WITH_LOGS):
+        if row in (OURS, WITH_LOGS, IN_PLACE):
             rows += [[f"… {part}", spread(times[row + part]), "", ""] for part in PARTS]
     header = [f"{size.gang} pods; runs: {size.runs}", "Seconds", "Times faster", "Target"]
     bars = [
@@ -128,5 +167,6 @@ def figures(times: Times, size: Size) -> Figures:
         Bar("The same, rate limit raised", median(times[FAST_JOB])),
         Bar("trainmedic", median(times[OURS]), ours=True),
         Bar("trainmedic, with logs", median(times[WITH_LOGS]), ours=True),
+        Bar("trainmedic, with logs, in place", median(times[IN_PLACE]), ours=True),
     ]
-    return Figures(table(header, rows), Panel(f"A gang of {size.gang} pods re-created", "s", bars))
+    return Figures(table(header, rows), Panel(f"A gang of {size.gang} pods restarted", "s", bars))

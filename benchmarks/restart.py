@@ -1,4 +1,4 @@
-"""From a container's exit to its replacement's first instruction, on real kubelets and through the chart."""
+"""From a trainer's exit to the next one's first instruction, on real kubelets and through the chart."""
 
 import asyncio
 from collections import defaultdict
@@ -11,18 +11,20 @@ from statistics import median
 
 from benchmarks.rig import jobs, kubelet
 from benchmarks.rig.clusters import administrator, installed
-from benchmarks.rig.figures import Bar, Figures, Panel, Size, require, spread, table, target
-from benchmarks.rig.watching import Sighting, Watch, name_of, watching
+from benchmarks.rig.figures import Bar, Figures, NotMeasured, Panel, Size, require, spread, table, target
+from benchmarks.rig.watching import PATIENCE_SECONDS, Sighting, Watch, name_of, uptime, watching
 from hack.localcluster import Cluster
 from trainmedic.api.base import Json
-from trainmedic.api.constants import HELPER_LABEL, Verdict
+from trainmedic.api.constants import Verdict
 from trainmedic.kube import paths
 from trainmedic.kube.client import Client
 
 PODS = paths.core("default", "pods")
 CHECKPOINT, CHECKPOINT_MEGABYTES = "ckpt_100.pt", 16
-# Long enough for the kubelet and the sidecar to have finished starting.
-LIFE_SECONDS = 3
+# Long enough for the kubelet to have finished starting, and for the sidecar to seal the checkpoint.
+LIFE_SECONDS = 5
+# The last contender's pods are gone after this long, so their teardown slows no other.
+SETTLE_SECONDS = 1
 # `read` is built in, so the clock is the shell's very first act and, but for one write, its last.
 SCRIPT = """\
 read now _ </proc/uptime
@@ -37,46 +39,26 @@ read now _ </proc/uptime; echo $now >exited; exit 1
 
 class Contender(StrEnum):
     FLOOR = "The floor: a bare pod"
-    FREED = "A bare pod, once the old ends"
     JOB = "batch/v1 Job"
-    PLAIN = "trainmedic"
-    VERIFIED = "trainmedic, checkpoint verified"
+    IN_PLACE = "In place"
+    VERIFIED = "In place, checkpoint verified"
+    SPARE = "A lost pod, with a spare"
+    RECREATED = "No supervisor"
+    RECREATED_VERIFIED = "No supervisor, checkpoint verified"
 
 
-BARE = (Contender.FLOOR, Contender.FREED)
-TIMES_THE_FLOOR = {Contender.PLAIN: 1.5, Contender.VERIFIED: 3}
+WITH_CHECKPOINT = (Contender.VERIFIED, Contender.RECREATED_VERIFIED)
+TIMES_THE_FLOOR = {Contender.IN_PLACE: 1, Contender.VERIFIED: 1.5, Contender.SPARE: 1.5}
+OURS = (*TIMES_THE_FLOOR, Contender.RECREATED, Contender.RECREATED_VERIFIED)
 
 
 class Stage(StrEnum):
-    EXIT = "Kubelet: the exit shows in the API"
-    END = "Kubelet: the pod has ended, where that came first"
-    HELPER = "Controller: the helper pod is created"
-    VERIFY = "Kubelet and helper: it runs, and its exit shows"
-    CREATE = "Controller: the replacement is created"
-    BIND = "Scheduler: it has a node"
-    START = "Kubelet: its first instruction"
+    DIAGNOSED = "The incident is recorded"
+    PREPARED = "The next attempt is recorded"
+    STARTED = "Its first instruction"
 
 
 Stages = dict[Stage, float]
-
-
-def is_helper(pod: Json) -> bool:
-    return HELPER_LABEL in pod["metadata"].get("labels", {})
-
-
-def stages(sightings: list[Sighting], failed: str, exited: float, known: dict[Stage, float]) -> Stages:
-    """From the moments that every restart has, to the length of each stage that this one had."""
-    moments = dict(known)
-    if helpers := [each for each in sightings if is_helper(each.body) and each.time > exited]:
-        last = [each for each in helpers if name_of(each.body) == name_of(helpers[-1].body)]
-        moments[Stage.HELPER] = helpers[0].time
-        moments[Stage.VERIFY] = next(each.time for each in last if jobs.has_exited(each.body))
-    ends = [each.time for each in sightings if name_of(each.body) == failed and jobs.has_failed(each.body)]
-    if ends and ends[0] <= moments.get(Stage.HELPER, moments[Stage.CREATE]):
-        moments[Stage.END] = ends[0]
-    order = [stage for stage in Stage if stage in moments]
-    spans = pairwise([exited, *(moments[stage] for stage in order)])
-    return {stage: end - start for stage, (start, end) in zip(order, spans, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -92,53 +74,80 @@ class Race:
 
     async def run(self) -> Stages:
         (self.folder / "run").mkdir(parents=True)
-        async with watching(self.client, PODS) as watch:
+        async with watching(self.client, PODS) as pods, watching(self.client, jobs.jobs_in("default")) as statuses:
             await self._submit()
-            failed = await self._first(watch, "exit", lambda pod: jobs.has_exited(pod) and not is_helper(pod))
-            if self.contender is Contender.FREED:
-                await self._first(watch, "end", jobs.has_failed)
-            if self.contender in BARE:
+            if self.contender is Contender.FLOOR:
+                await pods.first(f"{self.name}'s exit", lambda pod: name_of(pod) == self.name and jobs.has_exited(pod))
                 await self.client.create(PODS, jobs.bare_pod(f"{self.name}-again", self._pod_spec()))
+            lost = await self._lose_worker(pods) if self.contender is Contender.SPARE else None
+            started, *resumed = (await self._read("started")).split()
+            exited = lost or float(await self._read("exited"))
+            moments = await self._follow_job(statuses, resumed) if self.contender in OURS else {}
+        require(exited < float(started) <= uptime(), "the containers' clock is not this process's")
+        moments[Stage.STARTED] = float(started)
+        return {
+            stage: end - start
+            for stage, (start, end) in zip(moments, pairwise([exited, *moments.values()]), strict=True)
+        }
 
-            def replaces(pod: Json) -> bool:
-                return name_of(pod) != name_of(failed.body) and not is_helper(pod)
+    async def _read(self, file: str) -> str:
+        for _ in range(10 * PATIENCE_SECONDS):
+            if (self.folder / file).exists() and (text := (self.folder / file).read_text()):
+                return text
+            await asyncio.sleep(0.1)
+        raise NotMeasured(f"{self.name} never wrote {file}")
 
-            created = await self._first(watch, "replacement", replaces)
-            bound = await self._first(watch, "binding", lambda pod: replaces(pod) and pod["spec"].get("nodeName"))
-            await self._first(watch, "start", lambda pod: replaces(pod) and pod["status"]["phase"] == "Running")
-        exited = float((self.folder / "exited").read_text())
-        started, *resumed = (self.folder / "started").read_text().split()
-        require(exited < failed.time < float(started), "the containers' clock is not this process's")
-        await self._require_healed(resumed)
-        moments = {Stage.EXIT: failed.time, Stage.CREATE: created.time, Stage.BIND: bound.time}
-        return stages(watch.sightings, name_of(failed.body), exited, moments | {Stage.START: float(started)})
-
-    async def _first(self, watch: Watch, what: str, test: Callable[[Json], object]) -> Sighting:
-        found = await watch.first(f"{self.name}'s {what}", lambda pod: name_of(pod).startswith(self.name) and test(pod))
-        return found[0]
+    async def _lose_worker(self, pods: Watch) -> float:
+        """A forced deletion is how Kubernetes says at once that a pod is gone. Returns when it was asked for."""
+        spare = f"{self.name}-worker-1-1"
+        await pods.first(spare, lambda pod: name_of(pod) == spare and pod["status"]["phase"] == "Running")
+        await asyncio.sleep(self.life)
+        (self.folder / "exited").touch()
+        lost = uptime()
+        await self.client.delete(f"{PODS}/{self.name}-worker-0-1?gracePeriodSeconds=0")
+        return lost
 
     async def _submit(self) -> None:
         pod = self._pod_spec()
-        if self.contender in BARE:
+        if self.contender is Contender.FLOOR:
             await self.client.create(PODS, jobs.bare_pod(self.name, pod))
         elif self.contender is Contender.JOB:
             job = {"metadata": {"name": self.name}, "spec": {"template": {"spec": pod}}}
             await self.client.create(jobs.batch_jobs_in("default"), job)
         else:
-            spec = {"checkpoint": {"path": f"/data/{self.name}/run"}} if self.contender is Contender.VERIFIED else {}
+            spec: Json = {
+                "supervisor": self.contender in TIMES_THE_FLOOR,
+                "spares": int(self.contender is Contender.SPARE),
+            }
+            spec |= {"checkpoint": {"path": f"/data/{self.name}/run"}} if self.contender in WITH_CHECKPOINT else {}
             await self.client.create(jobs.jobs_in("default"), jobs.training_job(self.name, pod, **spec))
 
     def _pod_spec(self) -> Json:
-        script = SCRIPT.format(name=self.name, checkpoint=CHECKPOINT, life=self.life, last_words=kubelet.LAST_WORDS)
+        life = 3600 if self.contender is Contender.SPARE else self.life
+        script = SCRIPT.format(name=self.name, checkpoint=CHECKPOINT, life=life, last_words=kubelet.LAST_WORDS)
         return jobs.shell_pod_spec(script)
 
-    async def _require_healed(self, resumed: list[str]) -> None:
-        if self.contender in TIMES_THE_FLOOR:
-            job = await self.client.get(paths.job("default", self.name)) or {}
-            kubelet.require_diagnosed(job)
-        if self.contender is Contender.VERIFIED:
+    async def _follow_job(self, statuses: Watch, resumed: list[str]) -> Stages:
+        """Checks that the job healed as this contender should, and returns when it got to each stage."""
+
+        async def first(what: str, test: Callable[[Json], object]) -> Sighting:
+            (found,) = await statuses.first(
+                f"{self.name}'s {what}", lambda job: name_of(job) == self.name and test(job)
+            )
+            return found
+
+        diagnosed = await first("incident", jobs.has_incident)
+        prepared = await first("attempt 2", lambda job: job.get("status", {}).get("attempt") == 2)
+        status = prepared.body["status"]
+        is_kept = status["history"][-1].get("keptPods") == 1
+        require(is_kept == (self.contender in TIMES_THE_FLOOR), f"{self.name} has the history {status['history']}")
+        if self.contender is not Contender.SPARE:
+            kubelet.require_diagnosed(prepared.body)
+        if self.contender in WITH_CHECKPOINT:
             require(resumed == [f"/data/{self.name}/run/{CHECKPOINT}"], f"{self.name} resumed from {resumed}")
-            require(job["status"]["checkpoint"]["verdict"] == Verdict.VERIFIED, f"{self.name} verified nothing")
+            require(status["checkpoint"]["verdict"] == Verdict.VERIFIED, f"{self.name} verified nothing")
+        await self.client.delete(paths.job("default", self.name))
+        return {Stage.DIAGNOSED: diagnosed.time, Stage.PREPARED: prepared.time}
 
 
 def write_checkpoint(folder: Path) -> None:
@@ -158,6 +167,7 @@ async def measure(cluster: Cluster, folder: Path, runs: int) -> dict[Contender, 
                     continue
                 name = f"{contender.name.lower()}-{run:03}"
                 results[contender].append(await Race(client, contender, folder / name, life).run())
+                await asyncio.sleep(SETTLE_SECONDS)
     return results
 
 
@@ -182,8 +192,12 @@ def figures(results: dict[Contender, list[Stages]]) -> Figures:
 
     overall = table([f"Runs: {len(totals[Contender.FLOOR])}", "Seconds", "Times the floor", "Target"], rows)
     by_stage = table(
-        ["Median seconds until", *results],
-        ([stage, *(typical(stage, runs) for runs in results.values())] for stage in Stage),
+        ["Median seconds until", *OURS],
+        ([stage, *(typical(stage, results[contender]) for contender in OURS)] for stage in Stage),
     )
-    bars = [Bar(contender, median(seconds), contender in TIMES_THE_FLOOR) for contender, seconds in totals.items()]
-    return Figures(f"{overall}\n\n{by_stage}", Panel("A container's exit to its replacement's start", "s", bars))
+    bars = [
+        Bar(contender, median(seconds), contender in OURS)
+        for contender, seconds in totals.items()
+        if contender not in (Contender.RECREATED, Contender.RECREATED_VERIFIED)
+    ]
+    return Figures(f"{overall}\n\n{by_stage}", Panel("A trainer's exit to the next one's start", "s", bars))

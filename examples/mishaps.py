@@ -57,6 +57,13 @@ def stuck_rank(step: int, _: Path) -> None:
         signal.pause()
 
 
+def crashed_rank(step: int, _: Path) -> None:
+    """Rank 1 dies of a segmentation fault, once."""
+    if step == 25 and os.environ["RANK"] == "1" and os.environ["TRAINMEDIC_ATTEMPT"] == "1":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.raise_signal(signal.SIGSEGV)
+
+
 def divergence(step: int, output: Path) -> None:
     """The weights go bad, are saved, and only later does the script notice."""
     if step == 31 and os.environ["TRAINMEDIC_ATTEMPT"] == "1":
@@ -86,7 +93,7 @@ MISHAPS = {
     mishap.__name__: mishap
     for mishap in (
         *(too_many_threads, out_of_memory, flipped_bit, ecc_error, shape_mismatch),
-        *(torn_save, stuck_rank, divergence, three_faults),
+        *(torn_save, stuck_rank, crashed_rank, divergence, three_faults),
     )
 }
 

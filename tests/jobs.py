@@ -42,6 +42,10 @@ class Job:
         selector = f"trainmedic.io/job={self.name}" + (f",trainmedic.io/attempt={attempt}" if attempt else "")
         return read_json(self.kubectl, f"{paths.pods(self.kubectl.namespace)}?labelSelector={selector}")["items"]
 
+    def workers(self):
+        """Returns the latest attempt's pods, without spares."""
+        return [pod for pod in self.pods(self.status["attempt"]) if "trainmedic.io/index" in pod["metadata"]["labels"]]
+
     def launched(self, attempt):
         self.until(lambda status: status["attempt"] == attempt and status.get("gang", {}).get("launched"))
         return self.pods(attempt)

@@ -17,7 +17,7 @@ from benchmarks.rig.watching import Watch, name_of
 from hack.localcluster import Cluster
 from hack.localcluster.state import State
 from trainmedic.api.base import Json, format_time
-from trainmedic.api.constants import SIDECAR, FailureClass, Verdict
+from trainmedic.api.constants import SIDECAR, SUPERVISOR, FailureClass, Verdict
 from trainmedic.checkpoints.reports import CheckpointInfo, SidecarReport
 from trainmedic.kube import paths
 from trainmedic.kube.client import Client
@@ -34,6 +34,8 @@ class Logs:
         self.failed: set[str] = set()
         self.delays: dict[str, Callable[[], Awaitable[object]]] = {}
         self.asked = Counter[str]()
+        self.reports: dict[str, str] = {}
+        """These are the lines that a pod's supervisor has added to its log."""
 
     async def answer(self, request: web.Request) -> web.Response:
         pod, query = request.match_info["pod"], request.query
@@ -43,6 +45,8 @@ class Logs:
         if delay := self.delays.get(pod):
             await delay()
         log = training_log(pod in self.failed, int(query.get("tailLines", LOG_LINES)), "timestamps" in query)
+        prefix = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%f}000Z " * ("timestamps" in query)
+        log += "".join(prefix + line for line in self.reports.get(pod, "").splitlines(keepends=True)).encode()
         return web.Response(body=log[: int(query.get("limitBytes", len(log)))])
 
 
@@ -111,7 +115,8 @@ async def _report(client: Client, pod: Json, phase: str, state: Json) -> None:
     status["conditions"] = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds]
     for key, statuses in (("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")):
         status[statuses] = [
-            {"name": each["name"], "image": each["image"], "imageID": f"{each['image']}@sha256:{0:064}", "state": state}
+            {"name": each["name"], "image": each["image"], "imageID": f"{each['image']}@sha256:{0:064}"}
+            | {"state": {"terminated": {"exitCode": 0}} if each["name"] == SUPERVISOR else state}
             | {"containerID": f"containerd://{0:064}", "ready": running, "started": running, "restartCount": 0}
             for each in pod["spec"].get(key, [])
         ]

@@ -99,6 +99,7 @@ def python_module(cluster: Cluster, *arguments: str) -> Iterator[Process]:
 class Controller:
     process: Process
     port: int
+    notify_port: int
 
     async def metrics(self) -> str:
         """Empty until it serves them."""
@@ -121,10 +122,11 @@ class Controller:
 
 @asynccontextmanager
 async def running_controller(cluster: Cluster, *flags: str) -> AsyncIterator[Controller]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with python_module(cluster, "trainmedic", "controller", f"--port={port}", *flags) as process:
-        yield Controller(process, port)
+    with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
+        port, notify_port = free.getsockname()[1], other.getsockname()[1]
+    ports = f"--port={port}", f"--notify-port={notify_port}"
+    with python_module(cluster, "trainmedic", "controller", *ports, *flags) as process:
+        yield Controller(process, port, notify_port)
 
 
 def total(metrics: str, name: str, **labels: str) -> float:

@@ -165,13 +165,19 @@ class ClusterFaults:
         def strike() -> str | None:
             for seen in list(self.observer.pods.values()):
                 metadata, node = seen.body["metadata"], seen.body["spec"].get("nodeName")
-                recovery = metadata["name"].rpartition("-")[0]
-                recent = node and time.time() - seen.time < POINT_TIMEOUT
-                if recent and metadata["labels"].get("trainmedic.io/helper") == task and recovery not in self._upset:
-                    process = find_process(self.stage.cluster, node, metadata["uid"], "helper")
+                ordered = json.loads(metadata.get("annotations", {}).get("trainmedic.io/task", "{}"))
+                is_in_sidecar = ordered.get("words", [])[:2] == ["helper", task]
+                name = ordered["name"] if is_in_sidecar else metadata["name"]
+                recovery = name.rpartition("-")[0]
+                recent = node and time.time() - seen.time < (1 if is_in_sidecar else POINT_TIMEOUT)
+                has_task = is_in_sidecar or metadata["labels"].get("trainmedic.io/helper") == task
+                if recent and has_task and recovery not in self._upset:
+                    process = find_process(
+                        self.stage.cluster, node, metadata["uid"], "standby" if is_in_sidecar else "helper"
+                    )
                     if process and process.kill():
                         self._upset.add(recovery)
-                        return str(metadata["name"])
+                        return f"{name}, in a sidecar" if is_in_sidecar else str(name)
             return None
 
         return self.stage.wait(strike, seconds=POINT_TIMEOUT, every=0.05)
@@ -211,7 +217,18 @@ class ClusterFaults:
             job = self.jobs.get(labels.get("trainmedic.io/job"))
             was_there = seen.time >= since or seen.body["status"]["phase"] in ("Pending", "Running")
             if job and was_there and seen.body["spec"].get("nodeName") == node:
-                job.folder.note("power cut", kind=fault.kind, attempt=int(labels["trainmedic.io/attempt"]))
+                # A kept pod belongs to the next attempt before its label says so.
+                during = [each.body for each in self.observer.statuses[job.plan.name] if each.time >= since]
+                last = int(labels["trainmedic.io/attempt"])
+                for attempt in {
+                    last,
+                    *(
+                        each["attempt"]
+                        for each in during
+                        if each["attempt"] == last + 1 and each["gang"].get("createdIn")
+                    ),
+                }:
+                    job.folder.note("power cut", kind=fault.kind, attempt=attempt)
 
 
 def pod_watches(audit: list[dict[str, Any]], pod: str) -> list[int]:

@@ -1,5 +1,6 @@
 """Faults that strike one job. Each says whether it was seen to land."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ from hack.chaos.journal import Entry, latest_start, of
 from hack.chaos.schedule import Fault, Kind
 from hack.chaos.trainer import model
 
+ORDER = "trainmedic.io/order"
+
 Injector = Callable[[Job, Gang, Fault], bool]
 
 
@@ -16,6 +19,44 @@ def kill_rank(job: Job, gang: Gang, fault: Fault) -> bool:
     if process := job.process(_target(gang, fault)):
         job.note_fault(fault.kind, gang.attempt)
     return bool(process and process.kill())
+
+
+def kill_supervisor(job: Job, gang: Gang, fault: Fault) -> bool:
+    if process := job.supervisor(_target(gang, fault)):
+        job.note_fault(fault.kind, gang.attempt)
+    return bool(process and process.kill())
+
+
+def lose_order(job: Job, gang: Gang, fault: Fault) -> bool:
+    """A rank is killed, and the order to start it again is taken back while its supervisor is frozen."""
+    rank, stage = _target(gang, fault), job.stage
+    path, supervisor = f"{stage.path('pods')}/{rank['pod']}", job.supervisor(rank)
+
+    def read_order() -> str:
+        return str(stage.cluster.api.call("GET", path)["metadata"]["annotations"][ORDER])
+
+    def has_stopped() -> bool:
+        return not stage.cluster.api.get(path) or f"Attempt {gang.attempt} ended" in _read_log(job, path)
+
+    def is_ordered() -> bool:
+        return not (supervisor and supervisor.is_alive) or json.loads(read_order())["attempt"] > gang.attempt
+
+    if not (supervisor and (old := stage.wait(read_order, 5)) and kill_rank(job, gang, fault)):
+        return False
+    stage.wait(has_stopped, 5, every=0.02)
+    stage.pause(0.05)  # The supervisor notifies the controller.
+    try:
+        if not (supervisor.freeze() and stage.wait(is_ordered, 40) and supervisor.is_alive):
+            return False
+        patch = {"metadata": {"annotations": {ORDER: old if fault.fraction < 0.5 else None}}}
+        is_lost = stage.wait(lambda: stage.cluster.api.call("PATCH", path, patch), 5)
+        return bool(is_lost) and not job.folder.is_alive(f"{gang.attempt + 1}-{rank['rank']}-{rank['uid']}")
+    finally:
+        supervisor.thaw()
+
+
+def _read_log(job: Job, pod: str) -> str:
+    return (job.stage.cluster.api.get(f"{pod}/log?container=trainer&tailLines=3") or b"").decode()
 
 
 def hang_rank(job: Job, gang: Gang, fault: Fault) -> bool:
@@ -104,6 +145,8 @@ INJECTORS: dict[Kind, Injector] = {
     Kind.EVICT_POD: remove_pod,
     Kind.DELETE_POD: remove_pod,
     Kind.HANG_RANK: hang_rank,
+    Kind.KILL_SUPERVISOR: kill_supervisor,
+    Kind.LOSE_ORDER: lose_order,
     Kind.LIE_ABOUT_ECC: lie_about_ecc,
 }
 

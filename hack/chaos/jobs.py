@@ -49,8 +49,14 @@ def training_job(plan: JobPlan, pod: dict[str, Any]) -> dict[str, Any]:
     spec = {
         "replicas": plan.ranks,
         "checkpoint": {"path": f"/data/{plan.name}/checkpoints"},
-        # Kills in a row are taken for the OOM killer's, and seven jobs must go on fitting on three nodes.
-        "healing": {"nodeLostTimeout": NODE_LOST_TIMEOUT, "limits": {"memory": "256Mi"}, **hang},
+        "spares": plan.spares,
+        # Repeated kills of a supervisor are taken for the OOM killer's, and the jobs must go on fitting on three nodes.
+        "healing": {
+            "nodeLostTimeout": NODE_LOST_TIMEOUT,
+            "limits": {"memory": "256Mi"},
+            "restart": plan.restart,
+            **hang,
+        },
         "template": {"spec": pod},
     }
     metadata = {"name": plan.name}
@@ -94,6 +100,9 @@ class Job:
 
     def process(self, rank: Entry) -> Process | None:
         return find_process(self.stage.cluster, rank["node"], rank["uid"], "trainer")
+
+    def supervisor(self, rank: Entry) -> Process | None:
+        return find_process(self.stage.cluster, rank["node"], rank["uid"], "trainmedic.supervisor")
 
     def note_fault(self, kind: str, attempt: int) -> None:
         self.folder.note("fault", kind=kind, attempt=attempt)

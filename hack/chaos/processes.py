@@ -52,9 +52,9 @@ class Process:
 
 
 def find_process(cluster: Cluster, node: str, pod_uid: str, word: str) -> Process | None:
-    """Returns the pod's process that has that word in its command line."""
+    """Returns the pod's process that has that word early in its command line. A supervisor's ends in its trainer's."""
     for pid in cluster.pod_processes(node, pod_uid):
         with suppress(OSError):
-            if (found := identity(pid)) and word in Path(f"/proc/{pid}/cmdline").read_text().split("\0"):
+            if (found := identity(pid)) and word in Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:5]:
                 return Process(pid, found)
     return None

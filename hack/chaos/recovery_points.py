@@ -15,6 +15,7 @@ POINT_OF_REASON = {
     "Preparing": "checkpoint chosen",
     "BackingOff": "checkpoint chosen",
     "Creating": "launching",
+    "Starting": "orders given",
 }
 POINTS = tuple(dict.fromkeys(POINT_OF_REASON.values()))
 

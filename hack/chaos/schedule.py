@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -15,6 +15,8 @@ class Kind(StrEnum):
     DELETE_POD = "delete-pod"
     HANG_RANK = "hang-rank"
     LIE_ABOUT_ECC = "lie-about-ecc"
+    KILL_SUPERVISOR = "kill-supervisor"
+    LOSE_ORDER = "lose-order"
     KILL_CONTROLLER = "kill-controller"
     REPLACE_CONTROLLER = "replace-controller"
     RESTART_API_SERVER = "restart-api-server"
@@ -26,14 +28,16 @@ class Kind(StrEnum):
 
 
 OF_JOBS = {
-    Kind.KILL_RANK: 40,
+    Kind.KILL_RANK: 30,
     Kind.KILL_IN_SAVE: 26,
     Kind.FLIP_BIT: 20,
     Kind.CUT_FILE: 14,
-    Kind.EVICT_POD: 22,
-    Kind.DELETE_POD: 20,
+    Kind.EVICT_POD: 18,
+    Kind.DELETE_POD: 16,
     Kind.HANG_RANK: 8,
     Kind.LIE_ABOUT_ECC: 4,
+    Kind.KILL_SUPERVISOR: 10,
+    Kind.LOSE_ORDER: 8,
 }
 OF_CONTROL_PLANE = {
     Kind.KILL_CONTROLLER: 26,
@@ -68,6 +72,8 @@ class JobPlan:
     ranks: int
     faults: tuple[Fault, ...] = ()
     exit_code_on_sigterm: int = 143
+    spares: int = 0
+    restart: str = "InPlace"
 
     @property
     def detects_hangs(self) -> bool:
@@ -123,7 +129,9 @@ def _lane(chance: random.Random, prefix: str, kinds: list[Kind]) -> tuple[JobPla
                 break
             faults.append(_fault(chance, kinds.pop(0), may_be_early=bool(faults and faults[-1].saves)))
         name = f"{prefix}-{len(jobs) + 1}"
-        jobs.append(JobPlan(name, chance.choice((2, 2, 2, 3)), tuple(faults), chance.choice((0, 143))))
+        plan = JobPlan(name, chance.choice((2, 2, 2, 3)), tuple(faults), chance.choice((0, 143)), chance.choice((0, 1)))
+        may_recreate = all(each.kind is not Kind.LOSE_ORDER for each in faults)
+        jobs.append(replace(plan, spares=0, restart="Recreate") if may_recreate and chance.random() < 0.3 else plan)
     return tuple(jobs)
 
 

@@ -42,7 +42,8 @@ class Api:
     def _request(self, method: str, path: str, body: str | None = None) -> Iterator[http.client.HTTPResponse]:
         context = ssl.create_default_context(cafile=self.authority)
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=context, timeout=30)
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
         try:
             connection.request(method, path, body, headers)
             response = connection.getresponse()

@@ -95,7 +95,8 @@ def _kubelet(credentials: Credentials, quick_restarts: bool) -> dict[str, object
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"imagefs.available": "0%", "nodefs.available": "0%"},
         # The first lets it carry on where root may not raise limits or read the kernel log.
-        "featureGates": {"KubeletInUserNamespace": True, "KubeletCrashLoopBackOffMax": quick_restarts},
-        "crashLoopBackOff": {"maxContainerRestartPeriod": "1s"} if quick_restarts else {},
+        "featureGates": {"KubeletInUserNamespace": True}
+        | ({"KubeletCrashLoopBackOffMax": True} if quick_restarts else {}),
+        **({"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}} if quick_restarts else {}),
         "oomScoreAdj": 0,
     }

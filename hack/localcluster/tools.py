@@ -8,10 +8,10 @@ from hack.localcluster import cache, debian
 from hack.localcluster.commands import ClusterError, find_program, run, say, search_path
 
 CONDA_PROGRAMS = ("micromamba", "mamba", "conda")
+USUAL_KUBERNETES = "1.34"
+KUBERNETES = os.environ.get("TRAINMEDIC_KUBERNETES") or USUAL_KUBERNETES
 CONDA_PACKAGES = (
-    "kubernetes-server=1.34",
-    "kubernetes-node=1.34",
-    "kubernetes-client=1.34",
+    *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
     "kubernetes-helm",
     "cni-plugins",
     "coredns",
@@ -36,7 +36,7 @@ INSTALLED = {
 
 
 def conda_prefix() -> Path:
-    return cache.section("tools") / "conda"
+    return cache.section("tools") / ("conda" if KUBERNETES == USUAL_KUBERNETES else f"conda-{KUBERNETES}")
 
 
 def program(name: str) -> Path:

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.e2e, pytest.mark.whole_cluster]
 MIX = {
     **dict.fromkeys([Kind.KILL_RANK, Kind.KILL_IN_SAVE, Kind.FLIP_BIT, Kind.CUT_FILE], 1),
     **dict.fromkeys([Kind.EVICT_POD, Kind.DELETE_POD, Kind.KILL_CONTROLLER, Kind.RESTART_ETCD], 1),
+    **dict.fromkeys([Kind.KILL_SUPERVISOR, Kind.LOSE_ORDER], 1),
 }
 
 
@@ -28,4 +29,6 @@ def test_jobs_that_meet_a_schedule_of_faults_end_as_if_undisturbed(cluster, kube
     print(summary(run))
 
     assert run.violations == []
-    assert {each.kind for each in run.landed} >= OF_JOBS.keys() & MIX.keys()
+    assert {each.kind for each in run.landed} >= (OF_JOBS.keys() & MIX.keys()) - {
+        Kind.LOSE_ORDER
+    }  # That one is a race.

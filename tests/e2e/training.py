@@ -24,7 +24,9 @@ def start(kubectl, example, command=None, trainer=None, pod=None, **spec):
 
 
 def logs(job):
-    return [job.kubectl("logs", pod["metadata"]["name"]) for pod in job.pods(job.status["attempt"])]
+    """Returns the latest attempt's part of each log."""
+    whole = (job.kubectl("logs", pod["metadata"]["name"]) for pod in job.workers())
+    return [re.split(r"\[trainmedic\] Attempt \d+ starts", log)[-1] for log in whole]
 
 
 def final_weights(job):

@@ -29,7 +29,8 @@ from trainmedic.lifecycle.ports import LogTarget
 from trainmedic.util.text import sanitize
 
 TAIL_LINES = 5000
-CLEAN_EXIT_TAIL_LINES = 500
+# Most pods of a failed gang still run or have exited 0, and any error of theirs is near the end.
+SHORT_TAIL_LINES = 500
 # This is applied here, because the API's own limitBytes cuts off the end, which is where the error is.
 TAIL_BYTES = 2 << 20
 GANG_LOGS_AT_ONCE = 16
@@ -89,7 +90,7 @@ class LogReader:
 
         async def classify_tail(target: LogTarget) -> PodDiagnosis:
             termination = target.termination
-            count = CLEAN_EXIT_TAIL_LINES if termination.exit_code == 0 else TAIL_LINES
+            count = SHORT_TAIL_LINES if termination.exit_code == 0 or termination.running else TAIL_LINES
             # Timestamps tell which rank's error came first.
             query = {"tailLines": str(count), "timestamps": "true"}
             async with logs.read_tail(target.pod, target.container, query, failed=not termination.running) as tail:
