@@ -1,6 +1,7 @@
 """A TrainingJob on a real cluster, as the integration and end-to-end tests see it."""
 
 import json
+import re
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,7 +56,20 @@ class Job:
             "patch", "tj", self.name, "--type=json", "-p", json.dumps([{"op": "add", "path": path, "value": value}])
         )
 
-    def log(self, pod):
+    def log(self, replica):
+        """Returns what ROLE-INDEX-ATTEMPT has printed, in whichever pod it ran."""
+        role, index, attempt = replica.split("-")
+        labels = {"trainmedic.io/role": role, "trainmedic.io/index": index, "trainmedic.io/attempt": attempt}
+        names = [pod["metadata"]["name"] for pod in self.pods() if labels.items() <= pod["metadata"]["labels"].items()]
+        log = self.whole_log(names[0].removeprefix(f"{self.name}-") if names else replica)
+        if "[trainmedic]" not in log:
+            return log
+        own = re.split(r"\[trainmedic\] Attempt \d+ starts", log)
+        starts = ["", *re.findall(r"\[trainmedic\] Attempt (\d+) starts", log)]
+        lines = dict(zip(starts, own, strict=True)).get(attempt, "").splitlines(keepends=True)[1:]
+        return "".join(line for line in lines if not line.startswith("[trainmedic]"))
+
+    def whole_log(self, pod):
         """Empty until the pod has started."""
         with suppress(CommandFailed):
             return read(self.kubectl, f"{paths.pods(self.kubectl.namespace)}/{self.name}-{pod}/log?container=trainer")

@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 
 from hack.kubectl import eventually
-from tests.e2e.clusters import require_local_cluster
+from hack.localcluster.tools import KUBERNETES
+from tests.e2e.clusters import KUBECONFIG, require_local_cluster
 from tests.e2e.training import assert_resumed_at, final_weights, run_folder, start
 from tests.jobs import classes, condition, env_of, tainted, trainer_of
 
 pytestmark = pytest.mark.e2e
+# On cgroup v2 the kernel kills the whole container, which leaves no pod to resize.
+RESIZES = not KUBECONFIG and KUBERNETES >= "1.33" and not Path("/sys/fs/cgroup/cgroup.controllers").exists()
 
 
 def test_shared_memory_overflow_heals(kubectl, undisturbed):
@@ -40,7 +43,7 @@ def test_thread_exhaustion_heals_with_no_memory_added(kubectl, undisturbed):
     assert_resumed_at(job, status, 20)
     assert final_weights(job) == undisturbed[1]
     (pod,) = job.pods()
-    assert env_of(pod)["OMP_NUM_THREADS"] == "1"
+    assert (pod["metadata"]["name"], status["overrides"]["worker"]["env"]["OMP_NUM_THREADS"]) == ("threads-worker-0-1", "1")
     assert [trainer_of(pod)["resources"][kind]["memory"] for kind in ("requests", "limits")] == ["1Gi", "1Gi"]
 
 
@@ -52,6 +55,7 @@ def test_oom_kill_heals_with_more_memory(kubectl, undisturbed):
     assert_resumed_at(job, status, 20)
     assert final_weights(job) == undisturbed[1]
     assert trainer_of(job.pods()[0])["resources"]["limits"]["memory"] == "1400Mi"
+    assert RESIZES <= (status["history"][-1].get("keptPods") == 1), status["history"]
     assert trainer_of(kubectl.get("tj", job.name)["spec"]["template"])["resources"]["limits"]["memory"] == "700Mi"
 
 
@@ -99,7 +103,8 @@ def test_shape_mismatch_stops_after_two_attempts_and_goes_on_once_corrected_and_
     assert condition(status, "Failed")["reason"] == "UserError"
     error = "RuntimeError: mat1 and mat2 shapes cannot be multiplied (16x100 and 192x4)"
     assert error in kubectl("describe", "tj", job.name)
-    assert error in kubectl("logs", "bug-worker-0-2")
+    assert error in job.log("worker-0-2")
+    eventually(lambda: job.pods()[0]["status"]["phase"] == "Failed")
     assert tainted(kubectl) == {}
 
     job.edit("/spec/template/spec/containers/0/command", ["python", "train.py"])

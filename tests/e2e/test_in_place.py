@@ -39,7 +39,7 @@ def test_a_spare_takes_the_rank_of_a_node_that_loses_power(cluster, kubectl, nod
     job = start(
         kubectl, "failures/ecc.yaml", ["python", "mishaps.py", "stuck_rank"], pod=pod, spares=1, healing=healing
     )
-    eventually(lambda: "step 24 " in job.log("worker-0-1") and "spare waits" in job.log("worker-2-1"), 240)
+    eventually(lambda: "step 24 " in job.log("worker-0-1") and "spare waits" in job.whole_log("worker-2-1"), 240)
     before, placed = uids(job), {pod["spec"]["nodeName"]: pod["metadata"]["name"] for pod in job.pods()}
     node = next(node for node in nodes[1:] if placed[node] != "ecc-worker-2-1")
     cluster.stop_node(node)
@@ -85,13 +85,13 @@ def test_the_trainer_sees_what_it_would_see_without_the_supervisor(kubectl):
     jobs = [apply(kubectl, manifest(name, script, trainer, pod, supervisor=name == "a")) for name in "ab"]
     assert [job.until_over()["phase"] for job in jobs] == ["Succeeded"] * 2
     supervised, plain = (
-        [line for line in job.log("worker-0-1").splitlines() if not line.startswith(("HOSTNAME=", "[trainmedic]"))]
+        [line for line in job.log("worker-0-1").splitlines() if not line.startswith("HOSTNAME=")]
         for job in jobs
     )
 
     assert supervised == plain
     assert "a.b=1$(HOME)" in plain
-    assert jobs[0].log("worker-0-1").count("[trainmedic]") == 2
+    assert jobs[0].whole_log("worker-0-1").count("[trainmedic]") == 1
 
 
 def test_a_peer_that_ignores_sigterm_does_not_cost_its_grace_period_and_a_kill_adds_no_memory(kubectl):
@@ -113,7 +113,7 @@ def test_a_remedy_adds_to_a_variable_that_the_controller_cannot_see(kubectl):
     job = apply(kubectl, manifest("job", script, {"envFrom": [{"secretRef": {"name": "options"}}]}))
 
     assert job.until_over()["phase"] == "Succeeded"
-    assert "got -Dpassword=hidden -XX:ActiveProcessorCount=1\n" in job.log("worker-0-1")
+    assert "got -Dpassword=hidden -XX:ActiveProcessorCount=1\n" in job.log("worker-0-2")
     assert "hidden" not in kubectl("get", "pods,tj", "--output=json")
 
 

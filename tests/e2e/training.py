@@ -24,9 +24,8 @@ def start(kubectl, example, command=None, trainer=None, pod=None, **spec):
 
 
 def logs(job):
-    """Returns the latest attempt's part of each log."""
-    whole = (job.kubectl("logs", pod["metadata"]["name"]) for pod in job.workers())
-    return [re.split(r"\[trainmedic\] Attempt \d+ starts", log)[-1] for log in whole]
+    status = job.status
+    return [job.log(f"worker-{index}-{status['attempt']}") for index in range(status["gang"]["replicas"])]
 
 
 def final_weights(job):

@@ -25,12 +25,12 @@ async def read_missing_reports(run: JobRun) -> None:
             return False
         main = pod.container(pod.supervised_container)
         if main.exit and not is_between:
-            is_plain_success = main.exit.code == 0 and main.exit.reason != "OOMKilled" and not is_kept(run, pod.name)
+            is_plain_success = main.exit.code == 0 and main.exit.reason != "OOMKilled" and not is_unstarted(run, pod)
             return not is_plain_success and not (pod.report and pod.report.ending and not pod.report.holds)
         is_needed = is_between or state is State.DIAGNOSING or (state is not State.RUNNING and is_kept(run, pod.name))
         return main.running and pod.report is None and not pod.deleting and is_needed
 
-    if run.status.completion_time is None:
+    if run.status.gang and run.status.completion_time is None:
         await run.read_reports([pod for pod in run.own_pods if is_missing(pod)])
 
 

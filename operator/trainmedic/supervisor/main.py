@@ -122,8 +122,8 @@ class Supervisor:
         return True
 
     def _get_exit_code(self) -> int:
-        if self._report.ending:
-            return self._report.ending.code
+        if self._trainer and self._trainer.ending:
+            return self._trainer.ending.code
         return 0 if self._report.number else CANNOT_SUPERVISE
 
     def _start(self, attempt: int, launch: Launch) -> None:
@@ -169,6 +169,8 @@ class Supervisor:
             self._stdout.write_lines("")
             if self._launch.clears_shared_memory:
                 container.clear_shared_memory(self._shared_memory)
+        elif not has_failed and not container.read_counters().oom_kills:
+            return  # The container's status says all, so the trainer has the log's last line.
         how = f"was killed by {ending.signal}" if ending.signal else f"exited with code {ending.code}"
         what = "could not start" if ending.error else f"{'was stopped' if trainer.is_stopping else 'ended'}: it {how}"
         self._since = time.monotonic()

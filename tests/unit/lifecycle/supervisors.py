@@ -20,7 +20,7 @@ class SupervisedDriver(Driver):
             self.settings, sidecar=SidecarSettings(), supervisor=SupervisorSettings("10.0.0.1:8081")
         )
         self.truth, self.launches, self.task_reports = {}, {}, {}
-        self.deaf, self.resize_refusal, self.image_variables = set(), None, {}
+        self.deaf, self.resize_refusal, self.image_variables, self.oom_killed = set(), None, {}, set()
 
     @property
     def workers(self):
@@ -84,8 +84,10 @@ class SupervisedDriver(Driver):
 
     def stop_trainer(self, pod, ending, log=""):
         self.logs[pod.name] = self.logs.get(pod.name, "") + log
+        self.oom_killed |= {pod.name} if ending.oom_kills else set()
         holds = ending.code != 0 and (not pod.order or pod.order.hold > 0)
-        self._publish(pod, TrainerState.STOPPED, self.truth[pod.name].attempt, ending, holds=holds)
+        if ending.code or pod.name in self.oom_killed:  # A plain success is not reported.
+            self._publish(pod, TrainerState.STOPPED, self.truth[pod.name].attempt, ending, holds=holds)
         if not holds:
             self.end_container(pod, ending.code)
 

@@ -38,11 +38,11 @@ def test_output_of_any_kind_and_size_passes_unchanged(container):
 
     assert container.start("cat content >/dev/stdout").wait() == 0
     assert (container.root / "stdout").read_bytes() == content
-    assert (container.root / "stderr").read_text().count(PREFIX) == 2
+    assert (container.root / "stderr").read_text().count(PREFIX) == 1
 
 
 @pytest.mark.parametrize(
-    ("script", "code", "signal"), [("exit 0", 0, ""), ("exit 137", 137, ""), ("kill -9 $$", 137, "SIGKILL")]
+    ("script", "code", "signal"), [("exit 3", 3, ""), ("exit 137", 137, ""), ("kill -9 $$", 137, "SIGKILL")]
 )
 def test_the_exit_code_is_the_trainer_s_and_the_report_tells_a_signal_from_a_code(container, script, code, signal):
     container.command = ["sh", "-c", script]
