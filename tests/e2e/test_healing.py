@@ -8,7 +8,7 @@ from hack.kubectl import eventually
 from hack.localcluster.tools import KUBERNETES
 from tests.e2e.clusters import KUBECONFIG, require_local_cluster
 from tests.e2e.training import assert_resumed_at, final_weights, run_folder, start
-from tests.jobs import classes, condition, env_of, tainted, trainer_of
+from tests.jobs import classes, condition, tainted, trainer_of
 
 pytestmark = pytest.mark.e2e
 # On cgroup v2 the kernel kills the whole container, which leaves no pod to resize.
@@ -43,7 +43,10 @@ def test_thread_exhaustion_heals_with_no_memory_added(kubectl, undisturbed):
     assert_resumed_at(job, status, 20)
     assert final_weights(job) == undisturbed[1]
     (pod,) = job.pods()
-    assert (pod["metadata"]["name"], status["overrides"]["worker"]["env"]["OMP_NUM_THREADS"]) == ("threads-worker-0-1", "1")
+    assert (pod["metadata"]["name"], status["overrides"]["worker"]["env"]["OMP_NUM_THREADS"]) == (
+        "threads-worker-0-1",
+        "1",
+    )
     assert [trainer_of(pod)["resources"][kind]["memory"] for kind in ("requests", "limits")] == ["1Gi", "1Gi"]
 
 
@@ -55,7 +58,7 @@ def test_oom_kill_heals_with_more_memory(kubectl, undisturbed):
     assert_resumed_at(job, status, 20)
     assert final_weights(job) == undisturbed[1]
     assert trainer_of(job.pods()[0])["resources"]["limits"]["memory"] == "1400Mi"
-    assert RESIZES <= (status["history"][-1].get("keptPods") == 1), status["history"]
+    assert (status["history"][-1].get("keptPods") == 1) >= RESIZES, status["history"]
     assert trainer_of(kubectl.get("tj", job.name)["spec"]["template"])["resources"]["limits"]["memory"] == "700Mi"
 
 

@@ -85,8 +85,7 @@ def test_the_trainer_sees_what_it_would_see_without_the_supervisor(kubectl):
     jobs = [apply(kubectl, manifest(name, script, trainer, pod, supervisor=name == "a")) for name in "ab"]
     assert [job.until_over()["phase"] for job in jobs] == ["Succeeded"] * 2
     supervised, plain = (
-        [line for line in job.log("worker-0-1").splitlines() if not line.startswith("HOSTNAME=")]
-        for job in jobs
+        [line for line in job.log("worker-0-1").splitlines() if not line.startswith("HOSTNAME=")] for job in jobs
     )
 
     assert supervised == plain

@@ -40,5 +40,5 @@ def test_the_first_attempt_is_sealed_by_the_user_of_the_trainers_image(kubectl, 
     )
     (pod,) = job.launched(1)
 
-    assert pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"] == user
+    assert pod["spec"]["initContainers"][-1]["securityContext"]["runAsUser"] == user
     assert eventually(lambda: [path for path in volume.glob("run/.trainmedic/seals/**/*") if path.is_file()], 90)

@@ -37,7 +37,7 @@ def test_a_sidecar_that_never_exits_is_stopped_and_the_log_stays(kubectl, script
 
     assert job.until_over()["phase"] == phase
     eventually(lambda: all("terminated" in each["state"] for each in job.pods()[0]["status"]["containerStatuses"]))
-    assert kubectl("logs", "job-worker-0-1") == "last words\n"
+    assert job.log("worker-0-1") == "last words\n"
 
 
 def test_the_longest_name_with_a_dot_and_a_leading_digit_finds_its_peers(kubectl):

@@ -42,7 +42,7 @@ def resuming_job(kubectl, mode="Managed", pod=None, **trainer):
 
 def resumed_with(job):
     assert job.until_over()["phase"] == "Succeeded"
-    return job.kubectl("logs", "job-worker-0-1").strip()
+    return job.log("worker-0-1").strip()
 
 
 def test_helpers_work_as_the_trainers_user_under_restricted_pod_security(kubectl, folder):
