@@ -1,4 +1,4 @@
-"""Many jobs' containers exit at the same instant, on real kubelets and through the chart."""
+"""Many jobs' trainers exit at the same instant, on real kubelets and through the chart."""
 
 import asyncio
 import os
@@ -10,12 +10,11 @@ from benchmarks.burst import TARGET_SECONDS
 from benchmarks.rig import jobs, kubelet
 from benchmarks.rig.clusters import administrator, installed
 from benchmarks.rig.figures import Figures, Size, require, table, target
-from benchmarks.rig.watching import name_of, uptime, watching
+from benchmarks.rig.watching import Sighting, uptime, watching
 from hack.localcluster import Cluster
-from trainmedic.kube import paths
 from trainmedic.kube.client import for_each
 
-# The gate is a FIFO: closing its one writer ends every read at once. Replacements then wait at it for good.
+# The gate is a FIFO: closing its one writer ends every read at once. The next attempts then wait at it for good.
 SCRIPT = f'cat /data/log; read _ </data/gate; echo "{kubelet.LAST_WORDS}"; exit 1'
 SETTLE_SECONDS = 3
 
@@ -26,7 +25,6 @@ async def measure(cluster: Cluster, folder: Path, count: int) -> Figures:
     manifests = [jobs.training_job(f"burst-{number:03}", jobs.shell_pod_spec(SCRIPT)) for number in range(count)]
     async with (
         administrator(cluster) as client,
-        watching(client, paths.core("default", "pods")) as pods,
         watching(client, jobs.jobs_in("default")) as statuses,
     ):
         with (folder / "gate").open("r+b", buffering=0):
@@ -34,25 +32,22 @@ async def measure(cluster: Cluster, folder: Path, count: int) -> Figures:
             await statuses.first("jobs that run", jobs.is_running, count)
             await asyncio.sleep(SETTLE_SECONDS)
             began = uptime()
-        exits = await pods.first("exits", lambda pod: jobs.attempt_of(pod) == 1 and jobs.has_exited(pod), count)
-        ends = await pods.first("ends", lambda pod: jobs.attempt_of(pod) == 1 and jobs.has_failed(pod), count)
         incidents = await statuses.first("incidents", jobs.has_incident, count)
-    require(exits[0].time > began, "a container exited before the others")
+        restarts = await statuses.first(
+            "restarts", lambda job: jobs.is_running(job) and job["status"]["attempt"] == 2, count
+        )
+    require(incidents[0].time > began, "a trainer exited before the others")
     for each in incidents:
         kubelet.require_diagnosed(each.body)
-    shown = {jobs.job_of(each.body): each.time - began for each in exits}
-    ended = {jobs.job_of(each.body): each.time - began for each in ends}
-    diagnosed = {name_of(each.body): each.time - began for each in incidents}
 
-    def row(title: str, seconds: list[float], verdict: str = "") -> list[str]:
+    def row(title: str, sightings: list[Sighting], verdict: str = "") -> list[str]:
+        seconds = [each.time - began for each in sightings]
         return [title, *(f"{summary(seconds):.2f}" for summary in (min, median, max)), verdict]
 
-    verdict = target(f"All within {TARGET_SECONDS} s", max(diagnosed.values()) <= TARGET_SECONDS)
+    verdict = target(f"All within {TARGET_SECONDS} s", incidents[-1].time - began <= TARGET_SECONDS)
     rows = [
-        row("From the exits, to one showing in the API", list(shown.values())),
-        row("From the exits, to a kubelet's ending the pod", list(ended.values())),
-        row("From the exits, to an incident", list(diagnosed.values()), verdict),
-        row("From a pod's end, to its incident", [diagnosed[name] - ended[name] for name in ended]),
+        row("From the exits, to an incident", incidents, verdict),
+        row("From the exits, to running again", restarts),
     ]
     return Figures(table([f"{count} jobs", "Least, s", "Median", "Most", "Target"], rows))
 

@@ -47,15 +47,11 @@ class Example:
         self.set_variables(PYTHONPATH="/hooks", HOLD_AT=f"step {HELD_AT} ", HOLD_UNTIL="/checkpoints/go")
         job = self.start()
         job.until(lambda status: status.get("latestCheckpoint", {}).get("step") == SAVED_AT)
-        eventually(lambda: HELD_AT in steps_in(log_of(job, f"{self.name}-{leader}-0-1")))
+        eventually(lambda: HELD_AT in steps_in(job.log(f"{leader}-0-1")))
         return job
 
     def let_go(self):
         (self.volume / "go").touch()
-
-
-def log_of(job, pod):
-    return job.kubectl("logs", pod, "--container=trainer")
 
 
 def steps_in(log):
@@ -64,9 +60,9 @@ def steps_in(log):
 
 def training_logs(job):
     """The chief's where there is one, and otherwise every worker's."""
-    pods = [pod["metadata"] for pod in job.pods()]
-    chiefs = [pod for pod in pods if pod["labels"]["trainmedic.io/role"] == "chief"]
-    return [log_of(job, pod["name"]) for pod in chiefs or pods]
+    labels = [pod["metadata"]["labels"] for pod in job.pods()]
+    replicas = ["-".join(each[f"trainmedic.io/{key}"] for key in ("role", "index", "attempt")) for each in labels]
+    return list(map(job.log, [each for each in replicas if each.startswith("chief")] or replicas))
 
 
 def final_weights(job):

@@ -5,7 +5,7 @@ import pytest
 from hack.kubectl import eventually
 from tests.frameworks.examples import SAVED_AT, Example, final_weights, until_healed
 from tests.frameworks.faults import flip_a_bit, kill_trainer, misreading
-from tests.jobs import classes, env_of, tainted
+from tests.jobs import classes, tainted
 
 DATA = f"run/ckpt-{SAVED_AT}.data-00000-of-00001"
 
@@ -19,7 +19,7 @@ def test_the_gang_resumes_when_the_parameter_server_is_killed(cluster, kubectl, 
     status = until_healed(job, step=SAVED_AT)
 
     assert [incident["pod"] for incident in status["incidents"]] == ["tensorflow-ps-0-1"]
-    assert env_of(job.pods()[0])["RESUME_FROM"] == f"/checkpoints/run/ckpt-{SAVED_AT}"
+    assert status["checkpoint"]["path"] == f"/checkpoints/run/ckpt-{SAVED_AT}"
     assert final_weights(job) == expected
     assert tainted(kubectl) == {}
 
