@@ -3,7 +3,7 @@
 import json
 
 from hack.kubectl import eventually
-from tests.frameworks.examples import HELD_AT, Example, final_weights, log_of, until_healed
+from tests.frameworks.examples import HELD_AT, Example, final_weights, until_healed
 from tests.jobs import classes
 
 POD = "lightning-worker-0-1"
@@ -16,7 +16,7 @@ def test_an_evicted_trainer_is_resumed_from_its_last_save(kubectl, undisturbed):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": POD}}
     address = f"/api/v1/namespaces/{kubectl.namespace}/pods/{POD}/eviction"
     kubectl("create", f"--raw={address}", "--filename=-", stdin=json.dumps(eviction))
-    eventually(lambda: "Received SIGTERM" in log_of(job, POD))
+    eventually(lambda: "Received SIGTERM" in job.log("worker-0-1"))
     example.let_go()
     status = until_healed(job, step=HELD_AT)
 

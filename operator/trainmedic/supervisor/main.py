@@ -55,7 +55,7 @@ class Supervisor:
     def __init__(self, root: str, command: Sequence[str]) -> None:
         self._root, self._command, self._variables = root, command, container.read_own_variables()
         self._stdout, self._stderr = Stream(STDOUT, self._on_output), Stream(STDERR, self._on_output)
-        self._notifier = Notifier(container.read_file(f"{root}/{POD_FOLDER}/{UID_FILE}").decode())
+        self._notifier = Notifier(container.read_file(f"{root}/{POD_FOLDER}/{UID_FILE}").decode(), self._repeat)
         self._order, self._order_text = _NO_ORDER, b""
         self._trainer: Trainer | None = None
         self._launch = Launch()
@@ -175,6 +175,9 @@ class Supervisor:
         what = "could not start" if ending.error else f"{'was stopped' if trainer.is_stopping else 'ended'}: it {how}"
         self._since = time.monotonic()
         self._publish(f"Attempt {trainer.attempt} {what}.", TrainerState.STOPPED, ending=ending, holds=holds)
+
+    def _repeat(self, report: Report) -> None:
+        self._stderr.write_lines(report.format("The container waits for an order."))
 
     def _publish(
         self, sentence: str, state: TrainerState, *, attempt: int = 0, ending: Ending | None = None, holds: bool = False

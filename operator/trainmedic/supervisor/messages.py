@@ -163,10 +163,8 @@ class TaskReport(Message):
 
 
 def find_last_report(log: bytes) -> Report | None:
-    for line in reversed(log.split(b"\n")[:-1]):
-        if (report := parse_report(line)) is not None:
-            return report
-    return None
+    """A report that is repeated may come after a newer one."""
+    return max(filter(None, map(parse_report, log.split(b"\n")[:-1])), key=lambda report: report.number, default=None)
 
 
 def parse_report(line: bytes) -> Report | None:

@@ -3,6 +3,7 @@
 import _socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from trainmedic.supervisor.messages import Report, TrainerState
@@ -16,6 +17,8 @@ _CALLS_IN_A_ROW = 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
 # The report of a running trainer may be buried under its output before it is read.
 _MISSES_WHILE_RUNNING = 5
+# That of a stop may be too, since a runtime logs stdout and stderr apart. So it is repeated.
+_CALLS_BEFORE_REPEATS = (6, 10)
 
 
 def notify(address: str, path: str) -> int | None:
@@ -42,9 +45,9 @@ def notify(address: str, path: str) -> int | None:
 class Notifier:
     """Goes on calling, in a thread, until the controller has read the latest report."""
 
-    def __init__(self, uid: str) -> None:
+    def __init__(self, uid: str, repeat: Callable[[Report], None]) -> None:
         self.address = ""
-        self._uid, self._changed = uid, threading.Event()
+        self._uid, self._repeat, self._changed = uid, repeat, threading.Event()
         self._report: Report | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -61,13 +64,15 @@ class Notifier:
                 notify(self.address, f"/pods/{self._uid}/reports/0")
 
     def _call_until_read(self) -> None:
-        report, pause, misses = self._report, _FIRST_PAUSE, 0
+        report, pause, call, misses = self._report, _FIRST_PAUSE, 0, 0
         if report is None:
             return
         deadline = time.monotonic() + HEARTBEAT_SECONDS
         while not self._changed.wait(pause) and time.monotonic() < deadline:
             status = notify(self.address, f"/pods/{self._uid}/reports/{report.number}")
-            misses += status == NOT_IN_LOG
+            call, misses = call + 1, misses + (status == NOT_IN_LOG)
             if status == READ or (report.state is TrainerState.RUNNING and misses >= _MISSES_WHILE_RUNNING):
                 return
+            if report.holds and call in _CALLS_BEFORE_REPEATS:
+                self._repeat(report)
             pause = min(2 * pause, _LONGEST_PAUSE)

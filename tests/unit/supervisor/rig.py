@@ -59,7 +59,8 @@ class Container:
 
     @property
     def reports(self):
-        return list(filter(None, map(parse_report, (self.root / "stderr").read_bytes().split(b"\n")[:-1])))
+        lines = (self.root / "stderr").read_bytes().split(b"\n")[:-1]
+        return list(dict.fromkeys(filter(None, map(parse_report, lines))))
 
     @property
     def pid(self):

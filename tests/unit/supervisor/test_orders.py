@@ -74,6 +74,12 @@ def test_with_no_further_order_the_container_ends_with_the_trainer_s_code(contai
     assert container.reports[-1].holds
 
 
+def test_a_report_of_a_stop_that_nobody_has_read_is_repeated(container):
+    container.start("exit 9")
+
+    eventually(lambda: (container.root / "stderr").read_text().count('"state":"Stopped"') > 1)
+
+
 @pytest.mark.parametrize("end", ["order", "signal"])
 def test_a_holding_container_ends_with_the_trainer_s_code(container, end):
     container.start("exit 9").until_stopped()
