@@ -265,15 +265,19 @@ spec:
                         pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                         type: string
                   hang:
-                    description: Restarts a job whose output stops showing progress. Without this, such a job is
-                      left running.
-                    required:
-                    - after
+                    default: {}
+                    description: When a job that has stopped making progress is restarted. By default that needs
+                      both silence and idleness.
                     type: object
                     properties:
+                      enabled:
+                        default: true
+                        description: Whether trainmedic looks for hangs and stragglers at all. If it is false, nothing
+                          is put on PYTHONPATH.
+                        type: boolean
                       after:
-                        description: How long the job may go without progress in its output, such as 20m. Allow
-                          for its longest save or evaluation.
+                        description: How long the job may go without progress in its output, such as 20m, even at
+                          work. By default it is learned.
                         pattern: ^([0-9]{1,6}[hms]){1,3}$
                         type: string
                       progressPattern:
@@ -409,8 +413,8 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: 'The condition''s type: Running, Suspended, Succeeded, Failed, RestartsInPlace,
-                        or CheckpointAtRisk.'
+                      description: Running, Suspended, Succeeded, Failed, RestartsInPlace, Stalled, Straggling,
+                        or CheckpointAtRisk.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -501,8 +505,8 @@ spec:
                     format: date-time
                     type: string
               activity:
-                description: The progress that the job's output shows. It is present only if spec.healing.hang is
-                  set.
+                description: The progress that the job's output shows. It is present only if spec.healing.hang.after
+                  is set.
                 required:
                 - time
                 type: object
@@ -514,6 +518,10 @@ spec:
                   step:
                     description: The last step that spec.healing.hang.progressPattern found in the output.
                     type: integer
+              longestPauseSeconds:
+                description: The longest pause in the job's output after which it went on, in any attempt. One under
+                  a minute is left out.
+                type: integer
               highestStep:
                 description: The highest step that any failed attempt printed.
                 type: integer
@@ -696,7 +704,7 @@ spec:
                       description: The node on which the culprit ran.
                       type: string
                     rank:
-                      description: The rank at fault, where the log names one.
+                      description: The rank at fault, where the log or the supervisors name one.
                       type: integer
                     victims:
                       description: Up to 16 pods that failed because the culprit did.
@@ -706,6 +714,11 @@ spec:
                     evidence:
                       description: The log lines or the pod status that decided the class, with secrets masked.
                       type: string
+                    stack:
+                      description: Where the main thread of the rank at fault stood in a hang, innermost frame first.
+                      items:
+                        type: string
+                      type: array
                     action:
                       description: What trainmedic did about the failure.
                       type: string
@@ -1193,7 +1206,7 @@ spec:
                       checkpoint.
                     type: boolean
                   unbuffered:
-                    description: Whether the pods were created with spec.healing.hang set, so that their output
+                    description: Whether the pods were created with spec.healing.hang.after set, so that their output
                       is not buffered.
                     type: boolean
                   strike:
@@ -1250,6 +1263,10 @@ spec:
                   heardFrom:
                     description: The pod whose output last showed progress. It is absent during start-up.
                     type: string
+                  usualStepSeconds:
+                    description: How long a step took before the job slowed. It is present only while the job is
+                      straggling.
+                    type: number
                   failingSince:
                     description: When a failure was first seen, while the other pods are given a moment to show
                       its cause.

@@ -102,6 +102,11 @@ sidecar:
 supervisor:
   # If this is false, new pods get no supervisor, and every restart recreates them.
   enabled: true
+  # No job is stalled, or restarted for a hang that it set no limit for, before it has been silent for this long. The
+  # supervisor's other times follow from it. Shorten it only for tests. See docs/concepts/hangs.md.
+  stalledAfter: 5m
+  # A job is straggling once its steps have been a tenth slower than usual for this long.
+  stragglingAfter: 5m
 
 # The agent is a DaemonSet that watches each node's GPUs and memory. It is privileged, and takes no GPU. See
 # docs/reference/agent.md.

@@ -92,7 +92,7 @@ VALUES = section(
     quarantine=_QUARANTINE,
     helper=section(timeout=_DURATION, resources=_RESOURCES),
     sidecar=section(enabled=SWITCH, pollInterval=_DURATION, resources=_RESOURCES),
-    supervisor=section(enabled=SWITCH),
+    supervisor=section(enabled=SWITCH, stalledAfter=_DURATION, stragglingAfter=_DURATION),
     agent=_AGENT,
     crds=section(install=SWITCH),
     rbac=section(aggregate=SWITCH),

@@ -54,6 +54,29 @@ groups:
             `kubectl get tj {{ $labels.training_job }} -n {{ $labels.namespace }} -o wide` says why.
           runbook_url: docs/tasks/runbooks.md#trainmedicjobstuck
 
+      - alert: TrainmedicJobStalled
+        expr: max by (namespace, training_job) (trainmedic_job_stalled)
+        for: 2m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A running job has been silent for unusually long.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.training_job }} has stopped writing, and has not been restarted.
+            Run `kubectl trainmedic explain {{ $labels.training_job }} -n {{ $labels.namespace }}`.
+          runbook_url: docs/tasks/runbooks.md#trainmedicjobstalled
+
+      - alert: TrainmedicJobStraggling
+        expr: max by (namespace, training_job) (trainmedic_job_straggling)
+        for: 15m
+        keep_firing_for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: A running job has slowed.
+          description: >-
+            The steps of {{ $labels.namespace }}/{{ $labels.training_job }} take at least a tenth longer than they did.
+          runbook_url: docs/tasks/runbooks.md#trainmedicjobstraggling
+
       # The chart puts prometheusRule.checkpointStaleAfter in the place of this number of seconds.
       - alert: TrainmedicCheckpointStale
         expr: max by (namespace, training_job) (trainmedic_job_unsaved_seconds) > 10800

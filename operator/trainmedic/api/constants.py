@@ -36,6 +36,9 @@ SUPERVISOR_PROGRAM = "/trainmedic/runtime/supervisor"
 # A label value's limit, since a job's name labels its pods.
 MAX_NAME_LENGTH = 63
 
+# These two conditions warn of a job that runs.
+STALLED, STRAGGLING = "Stalled", "Straggling"
+
 
 class FailureClass(StrEnum):
     SHARED_MEMORY_EXHAUSTED = "SharedMemoryExhausted"

@@ -127,7 +127,7 @@ class GangStatus(RoleStatus):
     sees_opens: bool = False
     """Whether the sidecar has seen the trainer save, and so would have seen it open any checkpoint."""
     unbuffered: bool = False
-    """Whether the pods were created with spec.healing.hang set, so that their output is not buffered."""
+    """Whether the pods were created with spec.healing.hang.after set, so that their output is not buffered."""
     strike: Strike | None = None
     """The strike that the last failure's node gets if this attempt makes progress on other nodes."""
     sidecar: bool = False
@@ -146,6 +146,8 @@ class GangStatus(RoleStatus):
     """When every trainer was first seen to have started."""
     progress_pod: str | None = Field(default=None, alias="heardFrom")
     """The pod whose output last showed progress. It is absent during start-up."""
+    usual_step_seconds: float | None = None
+    """How long a step took before the job slowed. It is present only while the job is straggling."""
     failing_since: Time | None = None
     """When a failure was first seen, while the other pods are given a moment to show its cause."""
     finished_at: Time | None = None

@@ -28,7 +28,7 @@ class Phase(StrEnum):
 
 class Condition(Model):
     type: str
-    """The condition's type: Running, Suspended, Succeeded, Failed, RestartsInPlace, or CheckpointAtRisk."""
+    """Running, Suspended, Succeeded, Failed, RestartsInPlace, Stalled, Straggling, or CheckpointAtRisk."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -118,11 +118,13 @@ class Incident(Model):
     node: str | None = None
     """The node on which the culprit ran."""
     rank: int | None = None
-    """The rank at fault, where the log names one."""
+    """The rank at fault, where the log or the supervisors name one."""
     victims: list[str] = Field(default_factory=list)
     """Up to 16 pods that failed because the culprit did."""
     evidence: str
     """The log lines or the pod status that decided the class, with secrets masked."""
+    stack: list[str] | None = None
+    """Where the main thread of the rank at fault stood in a hang, innermost frame first."""
     action: str = ""
     """What trainmedic did about the failure."""
     remedy: RemedyKind | None = None
@@ -156,7 +158,9 @@ class TrainingJobStatus(Model):
     latest_checkpoint: LatestCheckpoint | None = None
     """The newest good checkpoint, as the sidecar or a helper pod last saw it."""
     activity: Activity | None = None
-    """The progress that the job's output shows. It is present only if spec.healing.hang is set."""
+    """The progress that the job's output shows. It is present only if spec.healing.hang.after is set."""
+    longest_pause_seconds: int | None = None
+    """The longest pause in the job's output after which it went on, in any attempt. One under a minute is left out."""
     highest_step: int | None = None
     """The highest step that any failed attempt printed."""
     highest_epoch: float | None = None

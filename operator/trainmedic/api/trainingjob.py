@@ -124,14 +124,21 @@ class BatchSize(Model):
 
 
 class HangSpec(Model):
-    after: str = Field(pattern=f"^{DURATION_PATTERN}$")
-    """How long the job may go without progress in its output, such as 20m. Allow for its longest save or evaluation."""
+    enabled: bool = True
+    """Whether trainmedic looks for hangs and stragglers at all. If it is false, nothing is put on PYTHONPATH."""
+
+    after: str | None = Field(default=None, pattern=f"^{DURATION_PATTERN}$")
+    """How long the job may go without progress in its output, such as 20m, even at work. By default it is learned."""
 
     progress_pattern: str | None = Field(default=None, min_length=1, max_length=1024)
     """An RE2 expression for lines that show progress. Its first group is the step. Without it, any output counts."""
 
     startup: str | None = Field(default=None, pattern=f"^{DURATION_PATTERN}$")
     """How long an attempt may take to show its first progress. The default is three times `after`, and at least 30m."""
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self.enabled and self.after is not None
 
 
 class HealingSpec(Model):
@@ -150,8 +157,8 @@ class HealingSpec(Model):
     batch_size: BatchSize | None = None
     """Names the batch size's variable, so that a remedy may lower it. Without this, the batch size never changes."""
 
-    hang: HangSpec | None = None
-    """Restarts a job whose output stops showing progress. Without this, such a job is left running."""
+    hang: HangSpec = HangSpec()
+    """When a job that has stopped making progress is restarted. By default that needs both silence and idleness."""
 
     rules: list[RuleSpec] = Field(default=[], max_length=64)
     """The job's own rules for classing failures, which are tried before the built-in ones. They never taint a node."""

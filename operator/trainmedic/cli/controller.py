@@ -33,6 +33,8 @@ from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.util.logs import start_logging
 
+_SHORTEST_WATCH = parse_duration("5s")
+
 log = logging.getLogger(__name__)
 
 
@@ -62,6 +64,8 @@ def _parse_json(text: str) -> Any:
 @option("--sidecar-poll-interval", default="30s", help="How often each sidecar's findings are read.")
 @option("--sidecar-resources", default="{}", type=_parse_json, metavar="JSON", help="A sidecar's requests and limits.")
 @option("--supervisor/--no-supervisor", default=True, help="Run trainers under the supervisor.")
+@option("--stalled-after", default="5m", help="The shortest silence after which a job is stalled.")
+@option("--straggling-after", default="5m", help="How long a job must have been slow to be straggling.")
 @option("--notify-host", default="", help="The name or address at which supervisors reach the controller.")
 @option("--notify-port", default=0, help="The port that supervisors call. Without it, their logs are polled.")
 @option(
@@ -109,6 +113,9 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         poll_interval = max(1.0, parse_duration(flags.sidecar_poll_interval).total_seconds())
         watch_seconds = max(1, int(parse_duration(flags.watch_timeout).total_seconds()))
         policy = _build_quarantine_policy(flags)
+        stalled, straggling = (
+            max(parse_duration(each), _SHORTEST_WATCH) for each in (flags.stalled_after, flags.straggling_after)
+        )
     except ValueError as error:
         raise UsageError(str(error)) from None
     return manager.ControllerOptions(
@@ -128,7 +135,7 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         port=flags.port,
         namespaces=sorted(set(flags.namespace or [paths.EVERY_NAMESPACE])),
         watch_seconds=watch_seconds,
-        supervisor=SupervisorSettings() if flags.supervisor else None,
+        supervisor=SupervisorSettings("", stalled, straggling) if flags.supervisor else None,
         notify_host=flags.notify_host,
         notify_port=flags.notify_port,
     )

@@ -15,6 +15,7 @@ from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.node_health import NodeHealth, NodeState, read_health
 from trainmedic.api.status import Phase
 from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.diagnosis.pace import Pace
 from trainmedic.lifecycle.ports import FolderLocks
 from trainmedic.supervisor.messages import Report
 
@@ -41,6 +42,7 @@ class Cache:
         self.health: dict[str, NodeHealth] = {}
         self.sidecar_reports: dict[str, SidecarReport] = {}
         self.supervisor_reports: dict[str, Report] = {}
+        self.paces: dict[JobKey, Pace] = {}
         self._folder_locks: dict[str, FolderLocks] = {}
         self.enqueue_job: Callable[[JobKey], None] = lambda _: None
         self.enqueue_nodes: Callable[[], None] = lambda: None
@@ -59,6 +61,7 @@ class Cache:
 
     def remove_job(self, key: JobKey) -> None:
         self.phases.pop(key, None)
+        self.paces.pop(key, None)
         self._release_if_gone(key)
 
     def get_folder_locks(self, namespace: str) -> FolderLocks:
@@ -70,6 +73,9 @@ class Cache:
         """Reconciles call this, and watches do not: a watch lags, and two jobs must not both find a folder free."""
         self.get_folder_locks(key.namespace).record(key.name, location)
         self._release_if_gone(key)  # The job may have been deleted during its reconcile.
+
+    def get_pace(self, key: JobKey) -> Pace:
+        return self.paces.setdefault(key, Pace()) if key in self.phases else Pace()
 
     def upsert_sidecar_report(self, uid: str, report: SidecarReport) -> None:
         if uid in self.job_of_pod and self.sidecar_reports.get(uid) != report:
@@ -86,6 +92,13 @@ class Cache:
                 self.enqueue_unless_running(self.job_of_pod[pod.uid])
             else:
                 self._enqueue_if_ready(self.job_of_pod[pod.uid], is_urgent=report.holds)
+
+    def forget_silence(self, pod: Pod, known: Report | None) -> None:
+        """Output has buried the report that was known before a read, so the silence that it told of is over."""
+        is_silent = known is not None and known.observation is not None and known.observation.is_silent
+        if known and is_silent and self.supervisor_reports.get(pod.uid) is known:
+            self.supervisor_reports[pod.uid] = replace(known, observation=None)
+            self._enqueue_if_ready(self.job_of_pod[pod.uid])
 
     def with_reports(self, pods: Iterable[Pod]) -> list[Pod]:
         reports = self.supervisor_reports

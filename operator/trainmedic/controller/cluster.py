@@ -15,6 +15,7 @@ from trainmedic.controller.quotas import read_quota_headroom
 from trainmedic.controller.sidecar_reports import fetch_sidecar_report
 from trainmedic.controller.supervisor_reports import SupervisorReports
 from trainmedic.diagnosis import LogClassifier, PodDiagnosis, Rule, RuleError
+from trainmedic.diagnosis.pace import Mark
 from trainmedic.diagnosis.progress import ProgressSample, StepCount
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.validation import as_diagnosis_rules
@@ -57,6 +58,9 @@ class KubeCluster:
 
     async def read_counts(self, pod: Pod) -> StepCount:
         return await self.logs.read_step_count(self._namespace, pod)
+
+    async def read_last_mark(self, pod: Pod, pattern: str | None) -> Mark | None:
+        return await self.logs.read_last_mark(self._namespace, pod, pattern)
 
     async def examine_logs(self, targets: Sequence[LogTarget]) -> Sequence[PodDiagnosis]:
         self._require_fresh_pods()

@@ -164,6 +164,7 @@ class JobReconciler:
             health=self.cache.health,
             polled_reports=self.cache.sidecar_reports,
             is_log_check_due=checks_logs,
+            pace=self.cache.get_pace(JobKey(job.metadata.namespace, job.metadata.name)),
         )
 
     async def _commit(self, key: JobKey, stored: StoredJob, run: JobRun) -> StoredJob:

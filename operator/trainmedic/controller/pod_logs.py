@@ -22,6 +22,7 @@ from trainmedic.api.core import Pod
 from trainmedic.diagnosis import Confidence, LogClassifier, PodDiagnosis, diagnose
 from trainmedic.diagnosis.attempts import keep_trainer_output
 from trainmedic.diagnosis.evidence import describe_missing_start
+from trainmedic.diagnosis.pace import Mark, find_last_mark
 from trainmedic.diagnosis.progress import ProgressSample, StepCount, find_last_count, find_last_progress
 from trainmedic.kube import paths
 from trainmedic.kube.client import API_FAILURES, Client, is_transient
@@ -134,6 +135,11 @@ class LogReader:
         async with logs.read_tail(pod.name, pod.trainer, {"tailLines": "50"}, failed=False) as tail:
             output = keep_trainer_output(b"".join(tail or ()))[0][-SHORT_BYTES:]
             return await logs.run_in_thread(partial(find_last_count, output.decode(errors="replace")))
+
+    async def read_last_mark(self, namespace: str, pod: Pod, pattern: str | None) -> Mark | None:
+        logs, query = _GangLogs(self, namespace), {"tailLines": "20", "timestamps": "true"}
+        async with logs.read_tail(pod.name, pod.trainer, query, failed=False) as tail:
+            return await logs.run_in_thread(partial(find_last_mark, b"".join(tail or ())[-SHORT_BYTES:], pattern))
 
 
 def _note_rotation(diagnosis: PodDiagnosis, head: bytes) -> PodDiagnosis:

@@ -30,6 +30,8 @@ MAX_UNHEARD_POLLS = 10
 # A call that finds nothing new costs a read, so each pod may make only so many of them in a second.
 _MAX_MISSES = 10
 _TAIL_LINES, _TAIL_BYTES = 40, 1 << 20
+# A running trainer may print this many lines between a report and its read.
+_BURIED_LINES = 2000
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +110,11 @@ class SupervisorReports:
         if not self.is_leading or (job := self._cache.job_of_pod.get(uid)) is None:
             return web.Response(status=NOT_IN_LOG if self.is_leading else NOT_LEADER)
         self._get_contact(uid).heard = time.monotonic()
-        if self._get_number(uid) < number and self._may_miss(uid):
-            await self._read(job.namespace, self._cache.pods[job][uid])
+        pod, is_unknown = self._cache.pods[job][uid], uid not in self._cache.supervisor_reports
+        if (is_unknown or self._get_number(uid) < number) and self._may_miss(uid):
+            report = await self._read(job.namespace, pod)
+            if report and not report.number and number > 1:
+                await self._read(job.namespace, pod, _BURIED_LINES)
         return web.Response(status=READ if self._get_number(uid) >= number else NOT_IN_LOG)
 
     async def _on_task(self, request: web.Request) -> web.Response:
@@ -127,11 +132,14 @@ class SupervisorReports:
         contact.second, contact.misses = second, contact.misses + 1 if contact.second == second else 1
         return contact.misses <= _MAX_MISSES
 
-    async def _read(self, namespace: str, pod: Pod) -> Report | None:
-        tail = await self._read_tail(namespace, pod.name, pod.supervised_container, _TAIL_LINES)
+    async def _read(self, namespace: str, pod: Pod, lines: int = _TAIL_LINES) -> Report | None:
+        known = self._cache.supervisor_reports.get(pod.uid)
+        tail = await self._read_tail(namespace, pod.name, pod.supervised_container, lines)
         self._get_contact(pod.uid).read = time.monotonic()
         if report := (find_last_report(tail) or _infer_report(pod, tail)) if tail else None:
             self._cache.upsert_supervisor_report(pod, report)
+            if not report.number:
+                self._cache.forget_silence(pod, known)
         return report
 
     async def _read_tail(self, namespace: str, pod: str, container: str, lines: int) -> bytes | None:

@@ -12,6 +12,7 @@ from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import NextStep, NodeSummary
 from trainmedic.lifecycle.checkpoint_status import get_risk
+from trainmedic.lifecycle.kept_pods import RESTARTS_IN_PLACE
 from trainmedic.lifecycle.states.validating import read_valid_templates
 from trainmedic.util.text import format_short_time
 
@@ -66,6 +67,9 @@ def list_notes(job: TrainingJob) -> Iterator[str]:
         yield f"No new attempt can start until this is corrected: {mistake}"
     if job.spec.healing.is_observing:
         yield "healing.mode is Observe: failures are diagnosed and restarted, and nothing is changed."
+    for each in status.conditions if status.phase not in FINISHED_PHASES else ():
+        if (each.type, each.status) == (RESTARTS_IN_PLACE, "False"):
+            yield f"{each.message.rstrip('.')}."
     if ttl is not None and status.completion_time:
         expiry = format_short_time(status.completion_time + timedelta(seconds=ttl))
         yield f"spec.ttlSecondsAfterFinished deletes it, with its kept logs, at {expiry} UTC."

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from trainmedic.api.constants import STALLED, STRAGGLING
 from trainmedic.api.goodput import compute_time_spent
 from trainmedic.api.history import MAX_HISTORY, AttemptOutcome
 from trainmedic.api.status import JobWarning, Phase, SidecarStatus, TrainingJobStatus
@@ -46,6 +47,8 @@ def _summarize_attempts(status: TrainingJobStatus, now: datetime) -> list[Attemp
             resumed=each.resumed,
             resume_result=each.resume_result,
             opened=each.opened,
+            kept_pods=each.kept_pods,
+            why_new_pods=each.why_new_pods,
         )
         for each in status.history
     }
@@ -62,7 +65,7 @@ def _list_warnings(status: TrainingJobStatus) -> list[JobWarning]:
     risks = [
         JobWarning(reason=each.type, message=each.message, time=each.last_transition_time)
         for each in status.conditions
-        if each.type == AT_RISK and each.status == "True"
+        if each.type in (AT_RISK, STALLED, STRAGGLING) and each.status == "True"
     ]
     return [*status.warnings, *risks]
 

@@ -28,6 +28,8 @@ class AttemptSummary(Model):
     resume_result: ResumeResult | None = None
     opened: CheckpointRef | None = None
     incident: Incident | None = None
+    kept_pods: int | None = None
+    why_new_pods: str | None = None
 
 
 class CheckpointSummary(Model):

@@ -14,7 +14,7 @@ from enum import StrEnum
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from trainmedic.api.constants import WORKER
+from trainmedic.api.constants import WORKER, FailureClass
 from trainmedic.api.history import AttemptOutcome, RemedyResult, ResumeResult, seconds_between
 from trainmedic.api.node_health import Suspicion
 from trainmedic.api.recovery import CheckpointRef
@@ -195,10 +195,17 @@ def _write_attempts(layout: TextLayout, report: JobReport, limits: DetailLimits)
         layout.add_text(_describe_earlier_attempts(earlier, folded), limits.message_lines and 2, Style.DIM, hang=indent)
     for attempt, line in zip(shown, lines, strict=True):
         layout.add_text(line, hang=indent)
+        if pods := _describe_pods(attempt):
+            layout.add_text(pods, limits.message_lines and 1, Style.DIM, lead=indent, hang=indent)
         if (incident := attempt.incident) and incident.action:
             action = incident.action.replace(f"Stop. {report.message}", "Stop")  # The headline has said why.
             result = _RESULTS[incident.result] if incident.result else ""
             layout.add_text(action + result, limits.message_lines, lead=f"{indent}-> ", hang=f"{indent}   ")
+
+
+def _describe_pods(attempt: AttemptSummary) -> str:
+    kept = f"Restarted in place in {format_count(attempt.kept_pods, 'pod')}" if attempt.kept_pods else ""
+    return ". ".join(filter(None, [kept, attempt.why_new_pods and f"New pods: {attempt.why_new_pods}"]))
 
 
 def _make_attempt_row(report: JobReport, attempt: AttemptSummary) -> tuple[str, ...]:
@@ -238,7 +245,10 @@ def _write_culprit(layout: TextLayout, incident: Incident, limits: DetailLimits)
     if count := len(incident.victims):
         victims = f". It took {'at least ' if count >= MAX_VICTIMS else ''}{format_count(count, 'other pod')} down"
     confidence = f"{incident.confidence.lower()} confidence"
-    layout.add_text(f"{incident.pod}{place}{rank} (attempt {incident.attempt}, {confidence}){victims}")
+    if incident.failure_class is FailureClass.HANG and not incident.node and incident.rank is None:
+        layout.add_text(f"None is named, since the evidence points to no one rank (attempt {incident.attempt})")
+    else:
+        layout.add_text(f"{incident.pod}{place}{rank} (attempt {incident.attempt}, {confidence}){victims}")
     quotes = incident.evidence.splitlines()
     limit = limits.evidence_lines
     shown = quotes[: limit - 1] if limit and len(quotes) > limit else quotes
@@ -248,6 +258,15 @@ def _write_culprit(layout: TextLayout, incident: Incident, limits: DetailLimits)
         layout.add_line(f"| and {format_count(len(quotes) - len(shown), 'more line')} [--all]", Style.DIM)
     if limits.evidence_lines is None:
         layout.add_text(incident.advice)
+    _write_stack(layout, incident.stack or [], limit)
+
+
+def _write_stack(layout: TextLayout, frames: Sequence[str], limit: int | None) -> None:
+    layout.start_section("Stack")
+    for frame in frames[:limit]:
+        layout.add_text(frame, limit and 2, hang="  ")
+    if limit and len(frames) > limit:
+        layout.add_line(f"and {format_count(len(frames) - limit, 'outer frame')} [--all]", Style.DIM)
 
 
 def _write_overrides(layout: TextLayout, report: JobReport, limits: DetailLimits) -> None:

@@ -12,8 +12,8 @@ from trainmedic.healing.remedies.base import get_template_value, parse_count
 _FIELD = "spec.healing.batchSize"
 
 
-def validate_hang(hang: HangSpec | None) -> None:
-    if hang is None:
+def validate_hang(hang: HangSpec) -> None:
+    if not hang.enabled:
         return
     for name, duration in (("after", hang.after), ("startup", hang.startup)):
         if duration and not parse_duration(duration):
@@ -31,7 +31,7 @@ def get_valid_hang(spec: TrainingJobSpec) -> HangSpec | None:
         validate_hang(spec.healing.hang)
     except SpecError:
         return None
-    return spec.healing.hang
+    return spec.healing.hang if spec.healing.hang.enabled else None
 
 
 def validate_rules(rules: Sequence[RuleSpec]) -> None:

@@ -20,6 +20,8 @@ from trainmedic.api.recovery import Cause, GangStatus, Recovery, Verification
 from trainmedic.api.status import MAX_WARNINGS, Condition, Incident, JobWarning, Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob, TrainingJobSpec
 from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.diagnosis.pace import Pace
+from trainmedic.diagnosis.stalls import Blame
 from trainmedic.lifecycle.ports import Cluster, FolderLocks, PodPatch
 from trainmedic.lifecycle.state import State
 from trainmedic.manifests.checkpoint_pods import HelperSettings, HelperTask, SidecarSettings
@@ -87,6 +89,7 @@ class SilentFailure:
     symptom: Symptom
     evidence: str
     since: datetime
+    blame: Blame | None = None
 
 
 @dataclass
@@ -108,6 +111,8 @@ class JobRun:
     """What each sidecar said at the controller's last poll, by its pod's UID."""
     is_log_check_due: bool
     """The controller sets this about once a minute for a running job, so that status need not record when."""
+    pace: Pace = field(default_factory=Pace)
+    """This outlives the reconcile, in the controller's memory, so that a job's steps cause no write."""
 
     # The reconcile finds these out on its way.
     handled: list[State] = field(default_factory=list)
@@ -210,6 +215,19 @@ class JobRun:
             observed_generation=self.metadata.generation,
         )
         self.update(conditions=list(conditions.values()))
+
+    def get_condition(self, kind: str) -> Condition | None:
+        """Returns the condition only if it holds."""
+        return next((each for each in self.status.conditions if each.type == kind and each.status == "True"), None)
+
+    def raise_condition(self, kind: str, reason: str, message: str) -> None:
+        if not self.get_condition(kind):
+            self.post_event(kind, message, warning=True)
+        self.set_condition(kind, reason, message, holds=True)
+
+    def clear_condition(self, kind: str, reason: str, message: str) -> None:
+        if self.get_condition(kind):
+            self.set_condition(kind, reason, message, holds=False)
 
     def wait(self, reason: Reason, message: str, until: datetime | None = None) -> None:
         """Says that the job is not running, and why."""

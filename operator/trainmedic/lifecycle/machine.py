@@ -8,7 +8,7 @@ next may build on it. So a controller that is killed at any instant leaves the n
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
-from trainmedic.api.constants import Reason
+from trainmedic.api.constants import STALLED, STRAGGLING, Reason
 from trainmedic.api.node_health import Suspicion
 from trainmedic.api.recovery import Recovery
 from trainmedic.api.status import Phase, TrainingJobStatus
@@ -58,6 +58,8 @@ async def reconcile(run: JobRun) -> None:
     if not await stopping.delete_spent_pod_group(run):
         await _advance(run)
     _show_state_in_reason(run)
+    for kind in (STALLED, STRAGGLING) if run.status.phase is not Phase.RUNNING else ():
+        run.clear_condition(kind, "NotRunning", "The attempt has ended")
     record_history(run)
     await stopping.choose_pods_to_stop(run)
 

@@ -16,6 +16,7 @@ from trainmedic.lifecycle.ports import PodPatch
 from trainmedic.manifests.environment import list_replica_labels
 from trainmedic.manifests.supervisor import list_watch_words, render_supervised_launch
 from trainmedic.supervisor.messages import Action, Order, Task, TrainerState
+from trainmedic.supervisor.observations import Watch
 
 # A pod whose trainer has failed waits this long for its first order, and HOLD_SECONDS after each order to hold.
 FIRST_HOLD_SECONDS, HOLD_SECONDS = 90, 300
@@ -34,6 +35,7 @@ def build_run_order(run: JobRun, replica: ReplicaId) -> Order:
         _build_order(run, Action.RUN, run.status.attempt, replica.role),
         hold=FIRST_HOLD_SECONDS if role and role.in_place else 0,
         launch=render_supervised_launch(run.job, template, replica),
+        watch=_build_watch(run),
     )
 
 
@@ -107,6 +109,11 @@ def _build_order(run: JobRun, action: Action, attempt: int, role: str) -> Order:
     is_whole = cause is not None and cause.failure_class is FailureClass.PREEMPTED
     now, patience = int(run.now.timestamp()), grace if is_whole else min(grace, PATIENCE_SECONDS)
     return Order(action, attempt, now, now, HOLD_SECONDS, grace, patience, _get_address(run))
+
+
+def _build_watch(run: JobRun) -> Watch | None:
+    settings = run.settings.supervisor
+    return Watch(settings.stalled_after.total_seconds()) if settings and run.spec.healing.hang.enabled else None
 
 
 def _get_address(run: JobRun) -> str:

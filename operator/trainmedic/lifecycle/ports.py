@@ -11,6 +11,7 @@ from trainmedic.api.recovery import PodGroupRef
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.diagnosis import PodDiagnosis, Termination
+from trainmedic.diagnosis.pace import Mark
 from trainmedic.diagnosis.progress import ProgressSample, StepCount
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.manifests.volumes import is_overlapping
@@ -64,6 +65,9 @@ class ClusterReader(Protocol):
 
     async def read_counts(self, pod: Pod) -> StepCount:
         """Reads the step and the epoch that the end of the pod's output has counted to."""
+
+    async def read_last_mark(self, pod: Pod, pattern: str | None) -> Mark | None:
+        """Reads the last step in the pod's output, and when it was printed."""
 
     async def read_sidecar_report(self, pod: Pod) -> SidecarReport | None: ...
 

@@ -34,7 +34,7 @@ _OPTION_LISTS = {
 
 def list_offered_variables(job: TrainingJob, template: Template, replica: ReplicaId) -> dict[str, str]:
     offered = list_resume_variables(job.status) | list_rendezvous_variables(job, template, replica.role, replica.index)
-    if job.spec.healing.hang:
+    if job.spec.healing.hang.has_time_limit:
         offered["PYTHONUNBUFFERED"] = "1"  # Output that sits in a buffer would look like a hang.
     return offered
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from trainmedic.api.base import Json
 from trainmedic.api.constants import (
@@ -54,6 +55,8 @@ _LONGEST_COMMAND = 64 << 10
 class SupervisorSettings:
     address: str = ""
     """Supervisors notify the controller at this IP address and port. Without it, their logs are polled."""
+    stalled_after: timedelta = timedelta(minutes=5)
+    straggling_after: timedelta = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,15 @@ def read_name(pid: int) -> str:
     return read_file(f"/proc/{pid}/comm").decode(errors="replace").strip()
 
 
+def list_open_files(pid: int) -> list[str]:
+    paths = []
+    with suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                paths.append(os.readlink(f"/proc/{pid}/fd/{number}"))
+    return paths
+
+
 def is_handling(pid: int, number: int) -> bool:
     masks = read_file(f"/proc/{pid}/status").partition(b"\nSigCgt:")[2].split()
     return bool(masks and int(masks[0], 16) >> (number - 1) & 1)

@@ -27,8 +27,11 @@ from trainmedic.supervisor.messages import (
     name_ready_file,
 )
 from trainmedic.supervisor.notifier import Notifier
+from trainmedic.supervisor.observations import Observation
 from trainmedic.supervisor.output import STDERR, STDOUT, Stream
+from trainmedic.supervisor.ranks import add_hook
 from trainmedic.supervisor.trainer import START_ERROR, Trainer, Unkillable
+from trainmedic.supervisor.watcher import Watcher
 
 POLL_SECONDS, EAGER_POLL_SECONDS = 0.05, 0.01
 SIDECAR_TIMEOUT = 5.0
@@ -54,6 +57,7 @@ def supervise(root: str, command: Sequence[str]) -> int:
 class Supervisor:
     def __init__(self, root: str, command: Sequence[str]) -> None:
         self._root, self._command, self._variables = root, command, container.read_own_variables()
+        self._watcher: Watcher | None = None
         self._stdout, self._stderr = Stream(STDOUT, self._on_output), Stream(STDERR, self._on_output)
         self._notifier = Notifier(container.read_file(f"{root}/{POD_FOLDER}/{UID_FILE}").decode(), self._repeat)
         self._order, self._order_text = _NO_ORDER, b""
@@ -81,6 +85,8 @@ class Supervisor:
 
     def _on_output(self, chunk: bytes) -> None:
         """Runs in a stream's thread."""
+        if watcher := self._watcher:
+            watcher.rhythm.note_output(time.monotonic())
 
     def _read_order(self) -> None:
         """An order that is missing or malformed leaves the last one in force."""
@@ -134,6 +140,9 @@ class Supervisor:
         try:
             variables = build_variables(launch, self._variables)
             command = build_command(launch, self._command, variables)
+            if watch := self._order.watch:
+                self._watcher = Watcher(self._root, watch, launch, variables)
+                variables = add_hook(self._root, command[0], variables)
             self._trainer.start(command, variables, self._stdout.inlet, self._stderr.inlet)
         except (IndexError, ValueError, OSError) as error:
             self._trainer.ending = Ending(START_ERROR, error=f"The order cannot be carried out: {error}")
@@ -159,8 +168,16 @@ class Supervisor:
             self._finish(trainer, trainer.ending)
         elif is_slow_to_stop and not self._is_terminating and self._report.state is TrainerState.RUNNING:
             self._publish(f"Attempt {trainer.attempt} is being stopped.", TrainerState.STOPPING)
+        elif self._watcher and not trainer.is_stopping:
+            self._watcher.question = order.question
+            while self._watcher.findings:
+                sentence, observation = self._watcher.findings.popleft()
+                self._publish(sentence, TrainerState.RUNNING, observation=observation)
 
     def _finish(self, trainer: Trainer, ending: Ending) -> None:
+        if self._watcher:
+            self._watcher.end()
+        self._watcher = None
         has_failed = ending.code != 0 or trainer.is_stopping
         holds = has_failed and self._order.hold > 0 and not (self._is_terminating or ending.error)
         self._stdout.flush()
@@ -180,10 +197,17 @@ class Supervisor:
         self._stderr.write_lines(report.format("The container waits for an order."))
 
     def _publish(
-        self, sentence: str, state: TrainerState, *, attempt: int = 0, ending: Ending | None = None, holds: bool = False
+        self,
+        sentence: str,
+        state: TrainerState,
+        *,
+        attempt: int = 0,
+        ending: Ending | None = None,
+        holds: bool = False,
+        observation: Observation | None = None,
     ) -> None:
         """Reports go to stderr, as errors do, so that an error is always between the lines of its own attempt."""
         last = self._report
-        self._report = Report(last.number + 1, state, attempt or last.attempt, ending, holds)
+        self._report = Report(last.number + 1, state, attempt or last.attempt, ending, holds, observation)
         self._stderr.write_lines(self._report.format(sentence))
         self._notifier.announce(self._report)

@@ -12,6 +12,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Self, get_args, get_origin
 
+from trainmedic.supervisor.observations import Observation, Question, Watch
+
 VERSION = 1
 PREFIX = "[trainmedic] "
 MAX_REPORT_BYTES = 15_000
@@ -42,7 +44,7 @@ class Message:
             content = json.loads(text)
             if content["version"] != VERSION:
                 raise ValueError("the message is of another version")
-            message: Self = _from_json(cls, content)
+            message: Self = from_json(cls, content)
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"the message is malformed: {error!r}") from None
         return message
@@ -98,6 +100,8 @@ class Order(Message):
     address: str = ""
     """The controller is notified at this IP address and port."""
     launch: Launch | None = None
+    watch: Watch | None = None
+    question: Question | None = None
 
 
 class TrainerState(StrEnum):
@@ -134,6 +138,7 @@ class Report(Message):
     ending: Ending | None = None
     holds: bool = False
     """The container stays, with no trainer in it, and waits for an order."""
+    observation: Observation | None = None
 
     @property
     def is_start(self) -> bool:
@@ -194,17 +199,17 @@ def _get_field_types(kind: Any) -> dict[str, Any]:
     return {each.name: each.type for each in fields(kind)}
 
 
-def _from_json(kind: Any, value: Any) -> Any:
+def from_json(kind: Any, value: Any) -> Any:
     if isinstance(kind, UnionType):
         options = get_args(kind)
         if value is None and NoneType in options:
             return None
-        return _from_json(type(value) if type(value) in options else options[0], value)
+        return from_json(type(value) if type(value) in options else options[0], value)
     if get_origin(kind) is tuple and type(value) is list:
-        return tuple(_from_json(get_args(kind)[0], each) for each in value)
+        return tuple(from_json(get_args(kind)[0], each) for each in value)
     if hasattr(kind, "__dataclass_fields__") and type(value) is dict:
         types = _get_field_types(kind)
-        return kind(**{name: _from_json(types[name], each) for name, each in value.items() if name in types})
+        return kind(**{name: from_json(types[name], each) for name, each in value.items() if name in types})
     if isinstance(kind, type) and issubclass(kind, StrEnum):
         return kind(value)
     if type(value) is not kind and not (kind is float and type(value) is int):

@@ -14,6 +14,7 @@ from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.status import TrainingJobStatus
 from trainmedic.checkpoints.reports import CheckpointInfo, VerifierOutcome, VerifierReport
 from trainmedic.diagnosis import LogClassifier
+from trainmedic.diagnosis.pace import Pace, find_last_mark
 from trainmedic.diagnosis.progress import find_last_count, find_last_progress
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.validation import as_diagnosis_rules
@@ -71,7 +72,7 @@ class Driver:
         self.slow_to_stop, self.requeue_at, self.events, self.full = False, None, [], set()
         self.settings, self.health, self.locations, self.sidecar_reports = Settings(HelperSettings("medic")), {}, {}, {}
         self.output, self.unreadable, self.groups, self.allowance, self.deleted = {}, set(), {}, QuotaHeadroom(), False
-        self.refuse = lambda pod: ""
+        self.refuse, self.pace = lambda pod: "", Pace()
         self.last_check = EMPTY  # What the helper says of a finished attempt. With None, the test answers.
 
     @property
@@ -119,6 +120,7 @@ class Driver:
             health=self.health,
             polled_reports=self.sidecar_reports,
             is_log_check_due=True,
+            pace=self.pace,
         )
         complete(reconcile(run))
         self.requeue_at = run.requeue_at
@@ -166,6 +168,9 @@ class Driver:
 
     async def read_counts(self, pod):
         return find_last_count(self.logs.get(pod.name, ""))
+
+    async def read_last_mark(self, pod, pattern):
+        return find_last_mark("".join(self.logs.get(pod.name, "").splitlines(True)[-20:]).encode(), pattern)
 
     async def read_sidecar_report(self, pod):
         return self.sidecar_reports.get(pod.uid)

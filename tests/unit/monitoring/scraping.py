@@ -9,6 +9,7 @@ from enum import Enum
 from prometheus_client import generate_latest
 
 from tests.unit import builders
+from tests.unit.lifecycle import test_stalls as stalls
 from tests.unit.lifecycle.driver import EMPTY, Driver, entry, good
 from trainmedic.api.node_health import NodeHealth
 from trainmedic.controller.cache import Cache, JobKey
@@ -69,6 +70,12 @@ class Watched(Driver):
         before = self.status
         super().reconcile(killed)
         self.leader.reconcile_job(self.job, before)
+        self.leader.cache.paces[JobKey(self.job.metadata.namespace, self.job.metadata.name)] = self.pace
+
+    def train(self, minutes, steps_a_minute):
+        for _ in range(minutes):
+            self.say(f"step {(self.pace.mark.step if self.pace.mark else 0) + steps_a_minute} loss 1").wait(60)
+        return self
 
     def sidecar_says(self, sidecar_report):
         self.sidecar_reports[self.workers[0].uid] = sidecar_report
@@ -87,6 +94,13 @@ class Watched(Driver):
 def running(**fields):
     driver = Watched(**fields).settle()
     return driver.report(EMPTY) if driver.helper else driver
+
+
+def stalled():
+    driver = stalls.Watched().go_silent(stalls.BUSY, stalls.BUSY).pass_minutes(6)
+    leader = Replica(lambda: driver.now)
+    leader.reconcile_job(driver.job)
+    return leader
 
 
 def health(name, report=None, **status):

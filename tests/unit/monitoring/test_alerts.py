@@ -7,7 +7,7 @@ import pytest
 
 from tests.unit.builders import NOW, node, saving
 from tests.unit.lifecycle.driver import BUG, entry, good
-from tests.unit.monitoring.scraping import FAULT, Replica, Watched, health, running
+from tests.unit.monitoring.scraping import FAULT, Replica, Watched, health, running, stalled
 from tests.unit.monitoring.shipped import RULES
 from tests.unit.monitoring.timelines import FIRING, check, exported, gives, scrape
 from tests.unit.quarantine.builders import report, suspicion
@@ -85,6 +85,18 @@ FIRES = {
         30,
         JOB,
         "team/job has been unable to start for 30 minutes. `kubectl get tj job -n team -o wide` says why.",
+    ),
+    "JobStalled": (
+        lambda: (scrape(stalled()), scrape(stalled())),
+        2,
+        JOB,
+        "team/job has stopped writing, and has not been restarted. Run `kubectl trainmedic explain job -n team`.",
+    ),
+    "JobStraggling": (
+        lambda: job(running().train(10, 100).train(6, 80)),
+        15,
+        JOB,
+        "The steps of team/job take at least a tenth longer than they did.",
     ),
     "CheckpointStale": (
         lambda: job(running(**saving()).wait(3 * HOURS + 60)),

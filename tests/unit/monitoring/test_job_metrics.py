@@ -39,6 +39,14 @@ def time_counted(driver):
     return (*map(leader.value, names), leader.counts("lost_seconds_total", "kind"))
 
 
+def test_the_step_and_its_rate_are_exported_while_the_job_runs():
+    driver = running().train(3, 120)
+    assert (driver.leader.value("job_step"), driver.leader.value("job_step_rate")) == (360, 2)
+
+    assert driver.wait(240).leader.value("job_step_rate") == 0
+    assert driver.fail().leader.value("job_step") is None
+
+
 def test_the_status_names_the_failure_only_until_the_job_runs_again():
     driver = running(**saving()).fail(BUG)
     assert status(driver) == "Healing Verifying UserError"

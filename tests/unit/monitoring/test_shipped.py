@@ -7,6 +7,7 @@ import pytest
 
 from hack.prometheus import DASHBOARD
 from tests.unit.builders import NOW, limits, node, saving
+from tests.unit.lifecycle import test_stalls
 from tests.unit.lifecycle.driver import entry, good
 from tests.unit.monitoring.scraping import health, running
 from tests.unit.monitoring.shipped import MANUAL, RULES, RUNBOOKS, dashboard_queries
@@ -24,6 +25,9 @@ def leader():
     """With a series of every metric."""
     driver = running(**saving(trainer=limits(**{"nvidia.com/gpu": 1}))).wait(60).fail().wait(9).report(good(100))
     driver.sidecar_says(SidecarReport(None, (entry(200, Verdict.CORRUPT),)))
+    driver.train(10, 100).train(6, 80)
+    silent = test_stalls.Watched().go_silent(test_stalls.BUSY, test_stalls.BUSY).pass_minutes(6).job
+    driver.leader.reconcile_job(silent.replace(metadata=silent.metadata.replace(name="silent")))
     faulty = report(finding(symptoms=["Xid48"]), time=NOW).replace(
         gpus=[KnownGpu(uuid="u", pci_address="p", uncorrected=1)]
     )

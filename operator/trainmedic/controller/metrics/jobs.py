@@ -15,13 +15,14 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from trainmedic.api.constants import FailureClass, Verdict
+from trainmedic.api.constants import STALLED, STRAGGLING, FailureClass, Verdict
 from trainmedic.api.goodput import TimeSpent, compute_time_spent
 from trainmedic.api.history import RemedyKind, RemedyResult
 from trainmedic.api.status import Phase, RejectedCheckpoint, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.controller.cache import Cache, JobKey
 from trainmedic.controller.metrics.instruments import OTHER, PREFIX, make_counter, make_gauge
+from trainmedic.diagnosis.pace import Pace
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, REASONS, State, reason_of, state_of
 
 # A save that seems to lie further in the future than this shows that the storage's clock is wrong.
@@ -61,6 +62,9 @@ class JobSummary:
     gpus: int
     is_running: bool
     is_down: bool
+    stalled: str
+    straggling: str
+    """Each of these two is its condition's reason, while that holds."""
 
     def compute_spent_by(self, now: Timestamp) -> TimeSpent:
         """Extends the times to `now`, since a job to which nothing happens is not reconciled."""
@@ -96,6 +100,14 @@ def summarise(job: TrainingJob, before: JobSummary | None, now: datetime) -> Job
         gpus=attempt.gpus if attempt else 0,
         is_running=bool(attempt and attempt.start_time and not attempt.end_time),
         is_down=status.totals.down_since is not None,
+        stalled=_get_reason(status, STALLED),
+        straggling=_get_reason(status, STRAGGLING),
+    )
+
+
+def _get_reason(status: TrainingJobStatus, kind: str) -> str:
+    return next(
+        (sys.intern(each.reason) for each in status.conditions if (each.type, each.status) == (kind, "True")), ""
     )
 
 
@@ -334,7 +346,7 @@ _JOB = ("namespace", "training_job")
 
 
 def collect_job_gauges(
-    phases: Mapping[JobKey, str], summaries: Mapping[JobKey, JobSummary], now: Timestamp
+    phases: Mapping[JobKey, str], summaries: Mapping[JobKey, JobSummary], paces: Mapping[JobKey, Pace], now: Timestamp
 ) -> Iterator[Metric]:
     counts = collections.Counter(phases.values())
     yield make_gauge("jobs", "TrainingJobs, by phase", ["phase"], (([phase], counts[phase]) for phase in Phase))
@@ -351,6 +363,15 @@ def collect_job_gauges(
         [*_JOB, "verdict"],
         (([*key, verdict], time) for key, job in unfinished.items() for verdict, time in job.damage.found),
     )
+    stalled = (([*key, job.stalled], 1) for key, job in summaries.items() if job.stalled)
+    yield make_gauge("job_stalled", "1 while a job is silent for unusually long", [*_JOB, "reason"], stalled)
+    straggling = (([*key, job.straggling], 1) for key, job in summaries.items() if job.straggling)
+    yield make_gauge("job_straggling", "1 while a job's steps are slower than usual", [*_JOB, "reason"], straggling)
+    running = {key: pace for key, pace in paces.items() if key in summaries and summaries[key].phase is Phase.RUNNING}
+    steps = ((key, pace.mark.step) for key, pace in running.items() if pace.mark)
+    yield make_gauge("job_step", "The last step that a running job has printed", _JOB, steps)
+    rates = ((key, pace.compute_rate(now)) for key, pace in running.items())
+    yield make_gauge("job_step_rate", "The steps that a running job takes in a second", _JOB, rates)
     rows = [(key, job, job.compute_spent_by(now)) for key, job in unfinished.items()]
     # Each of these has one series for a job, or none while its value is None.
     gauges: dict[str, tuple[str, Callable[[JobSummary, TimeSpent], float | None]]] = {

@@ -86,7 +86,7 @@ class Metrics:
         if not (self._has_reconciled and self._is_leader()):
             return
         yield from self.queue_depth.collect()
-        yield from collect_job_gauges(self._cache.phases, self._summaries.by_job, now)
+        yield from collect_job_gauges(self._cache.phases, self._summaries.by_job, self._cache.paces, now)
         if self._node_snapshot:
             yield from collect_node_gauges(self._node_snapshot, self._cache.nodes)
 

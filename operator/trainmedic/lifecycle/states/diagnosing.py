@@ -15,9 +15,11 @@ from trainmedic.api.recovery import Budget, Cause, Recovery
 from trainmedic.api.status import MAX_INCIDENTS, MAX_VICTIMS, Incident
 from trainmedic.diagnosis import Diagnosis, PodDiagnosis, Termination, diagnose, render_kept_log
 from trainmedic.diagnosis.catalog import ADVICE
+from trainmedic.diagnosis.evidence import mask_secrets
 from trainmedic.diagnosis.model import Basis, Confidence
 from trainmedic.diagnosis.pod_status import NEVER_STARTED, NODE_FAULT, is_possible_node_fault
 from trainmedic.diagnosis.progress import StepCount, find_last_count, find_last_progress
+from trainmedic.diagnosis.stalls import COLLECTIVES_DIFFER, RANK_STALLED, Blame
 from trainmedic.healing.policy import FAILURE_POLICY
 from trainmedic.healing.remedies.unexplained import is_bare_kill, is_raised
 from trainmedic.healing.validation import get_valid_hang
@@ -28,10 +30,19 @@ from trainmedic.lifecycle.node_attribution import blame_node, has_live_agent, wi
 from trainmedic.lifecycle.planning import announce_plan, draft_plan, finalize_plan
 from trainmedic.lifecycle.ports import LogTarget
 from trainmedic.manifests.names import name_kept_log, render_owned_metadata
+from trainmedic.util.text import sanitize
 
 # A victim often exits before the culprit does, so a diagnosis that could be a victim's waits this long for the others.
 PEER_EXIT_TIMEOUT = timedelta(seconds=15)
 AGENT_REPORT_TIMEOUT = timedelta(seconds=3)
+# A tenant writes the supervisors' reports, so whatever goes from them into status is bounded.
+_MAX_LINE, _MAX_FRAME, _MAX_FRAMES, _MAX_RANK = 500, 120, 13, 2**31
+_ADVICE_ON_HANGS = {
+    RANK_STALLED: "One rank stopped while the others waited for it. Its stack shows what it was waiting for: give that "
+    "a timeout. If the wait is meant, set healing.hang.after to more than it takes.",
+    COLLECTIVES_DIFFER: "Every rank must make the same collective calls in the same order. Look for a branch that "
+    "depends on the rank or on its data, and run with TORCH_DISTRIBUTED_DEBUG=DETAIL.",
+}
 
 
 async def diagnose_failure(run: JobRun) -> None:
@@ -127,6 +138,7 @@ async def _record_incident(
         rank=diagnosis.rank,
         victims=list(diagnosis.victims[:MAX_VICTIMS]),
         evidence=diagnosis.evidence,
+        stack=_list_frames(run.silent_failure) if diagnosis.failure_class is FailureClass.HANG else None,
         advice=diagnosis.advice,
         log=name_kept_log(run.metadata, attempt) if log else None,
     )
@@ -186,21 +198,30 @@ def _add_silent_failure(
         return replace(diagnosis, evidence=f"{diagnosis.evidence}\n{silent.evidence}")
     steps = _read_steps(run, findings)
     furthest_behind = [each for each in findings if len(steps) > 1 and steps.get(each.pod) == min(steps.values())]
-    suspects = furthest_behind or findings
+    blame = silent.blame or Blame("no-progress", "")
+    suspects = [each for each in findings if each.pod == blame.pod] or furthest_behind or findings
+    is_named = len(suspects) == 1 and blame.signature != COLLECTIVES_DIFFER
+    summary = blame.summary[:1].upper() + blame.summary[1:]
+    lines = (*silent.evidence.splitlines()[:1], summary, *silent.evidence.splitlines()[1:])
     return replace(
         diagnosis,
         failure_class=FailureClass.HANG,
         pod=suspects[0].pod,
-        node=suspects[0].node if len(suspects) == 1 else "",
-        rank=None,
-        evidence=silent.evidence,
-        advice=ADVICE[FailureClass.HANG],
+        node=suspects[0].node if is_named else "",
+        rank=blame.rank if blame.rank is not None and 0 <= blame.rank < _MAX_RANK else None,
+        evidence="\n".join(sanitize(mask_secrets(line), _MAX_LINE) for line in lines if line),
+        advice=_ADVICE_ON_HANGS.get(blame.signature, ADVICE[FailureClass.HANG]),
         confidence=Confidence.HIGH,
-        victims=tuple(each.pod for each in findings if each is not suspects[0]),
+        victims=tuple(each.pod for each in findings if is_named and each is not suspects[0]),
         from_job_rule=False,
         from_status=False,
-        signature="no-progress",
+        signature=blame.signature,
     )
+
+
+def _list_frames(silent: SilentFailure | None) -> list[str] | None:
+    stack = silent.blame.stack[:_MAX_FRAMES] if silent and silent.blame else ()
+    return [sanitize(mask_secrets(frame), _MAX_FRAME) for frame in stack] or None
 
 
 # Progress that the output shows.

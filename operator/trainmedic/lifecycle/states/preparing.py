@@ -72,7 +72,7 @@ def _record_attempt(run: JobRun) -> None:
         folder=str(parse_checkpoint_folder(spec.checkpoint)) if spec.checkpoint else None,
         newest_ns=verification.newest_ns,
         resumed_version=verification.version,
-        unbuffered=spec.healing.hang is not None,
+        unbuffered=spec.healing.hang.has_time_limit,
         sidecar=run.gang.sidecar if kept else not run.recovery.without_sidecar and _has_room_for_sidecar(run, template),
         sidecar_user=run.status.trainer_user,
         spares=spec.spares if workers.in_place else 0,
