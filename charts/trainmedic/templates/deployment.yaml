@@ -49,8 +49,8 @@ spec:
             - {{ printf "--sidecar-resources=%s" (toJson (.resources | default dict)) | quote }}
             {{- end }}
             - --{{ if not .Values.supervisor.enabled }}no-{{ end }}supervisor
-            - --stalled-after={{ .Values.supervisor.stalledAfter | default "5m" }}
-            - --straggling-after={{ .Values.supervisor.stragglingAfter | default "5m" }}
+            - --stalled-after={{ .Values.supervisor.stalledAfter }}
+            - --straggling-after={{ .Values.supervisor.stragglingAfter }}
             - --notify-host={{ include "trainmedic.name" . }}.{{ .Release.Namespace }}.svc
             - --notify-port=8081
             {{- /* YAML reads a bare Off as false. */}}
