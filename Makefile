@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 LOADERS ?= $(HOME)/.cache/trainmedic/loaders
 
-.PHONY: bench chaos check demo test test-frameworks test-loaders test-upgrade lint image example-image generate
+.PHONY: bench chaos check demo test test-frameworks test-loaders test-stores test-upgrade lint image example-image generate
 
 # CONTEXT=kind-kind runs it on a cluster of your own: see docs/tasks/demo.md.
 demo:
@@ -17,6 +17,10 @@ check: lint
 # ARGS=tests/unit runs one tier. docs/development/local-cluster.md says how to run tests/e2e on a cluster of your own.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses=4 --dist=loadgroup --no-loadscope-reorder $(ARGS)
+
+# Runs the checkpoint code against MinIO and Azurite, which the tests start on loopback.
+test-stores: $(INSTALLED)
+	$(BIN)/pytest --numprocesses=2 tests/stores $(ARGS)
 
 # Runs the examples, with their real frameworks, on the local cluster. ARGS='-k jax' runs one.
 test-frameworks: $(INSTALLED)

@@ -7,6 +7,8 @@ Every restart waits for a helper pod that runs this code, so nothing here import
     sidecar.py    checks, seals and copies each save beside a running trainer, with the help of observer.py
     sealing.py    takes seals, for the sidecar and for `trainmedic seal`
     upkeep.py     keeps a copy of a lone checkpoint in copies.py's store, and deletes torn saves when space is short
+    versions.py   finds the older version that stands in for that copy in an object store
+    rejections.py records what a rollback could not move, so that listings leave it out
     reports.py    defines what those tell the controller. attempts.py tells an attempt's saves from older ones
 
 A folder goes through three steps. Each package's own docstring lists its modules.
@@ -20,5 +22,5 @@ The steps draw on these packages:
     formats/      knows what one file must look like
     layouts/      knows which files one framework's save must have
     seals/        keeps digests for the formats that carry no checksum
-    storage/      reads and writes files, and follows no link
+    storage/      reads and writes a folder or an object store, behind one interface
 """

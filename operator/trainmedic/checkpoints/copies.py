@@ -26,6 +26,7 @@ from trainmedic.checkpoints.reports import (
 from trainmedic.checkpoints.seals.store import SealStore
 from trainmedic.checkpoints.storage.base import FolderChanged
 from trainmedic.checkpoints.storage.file_reader import open_file
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
 from trainmedic.checkpoints.storage.folders import (
     copy_file,
     find_state_folder,
@@ -96,6 +97,9 @@ class CopyStore:
         """The path is relative to the root."""
         return "/".join((find_state_folder(self._root), *copy.parts[1:]))
 
+    def open(self, copy: KeptCopy) -> FolderStorage:
+        return FolderStorage(self._root / self.get_folder(copy))
+
     def has_room_for(self, checkpoint: Checkpoint, freed: int = 0) -> bool:
         size = sum_sizes(checkpoint)
         return free_bytes(self._root) + freed >= size + estimate_next_save(size)
@@ -164,7 +168,7 @@ class CopyStore:
                 if entry in checkpoint.contents and not is_unchanged:
                     raise FolderChanged(entry.path)
             if seal := SealStore(self._root).find(checkpoint).seal:
-                SealStore(self._root / self.get_folder(copy)).save(seal, replacing=None)
+                SealStore(self.open(copy)).save(seal, replacing=None)
             with open_folder(self._root, _KEPT) as folder:
                 write_file(folder, f"{info.version}.json", copy.encode(), draft=_DRAFT)
 

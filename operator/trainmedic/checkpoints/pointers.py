@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from trainmedic.checkpoints.discovery import names
 from trainmedic.checkpoints.discovery.model import Checkpoint
 from trainmedic.checkpoints.layouts import POINTER_OF, megatron
 from trainmedic.checkpoints.pointer_formats import TensorFlowState
-from trainmedic.checkpoints.storage.folders import open_folder, read_file
+from trainmedic.checkpoints.storage.base import Storage
 
 MAX_POINTER_BYTES = 16 << 20  # TensorFlow's pointer lists every save that it keeps.
 
@@ -29,7 +30,7 @@ class Repoint:
 
 
 def plan_repoints(
-    root: Path, newest_first: Sequence[Checkpoint], chosen: Checkpoint | None, set_aside: Collection[str]
+    root: Storage, newest_first: Sequence[Checkpoint], chosen: Checkpoint | None, set_aside: Collection[str]
 ) -> list[Repoint]:
     """Raises OSError when the pointer that the chosen checkpoint's loader follows cannot be read."""
     planner = _RepointPlanner(root, newest_first, chosen, set_aside)
@@ -60,20 +61,20 @@ def find_names_to_refill(chosen: Checkpoint | None, set_aside: Collection[str]) 
     ]
 
 
-def _read_pointers(root: Path, folder: str, needed: str | None) -> tuple[dict[str, str], dict[str, bytes | None]]:
+def _read_pointers(root: Storage, folder: str, needed: str | None) -> tuple[dict[str, str], dict[str, bytes | None]]:
     """Returns the folder's links with their targets, and its pointer files. A missing `needed` maps to None."""
     links: dict[str, str] = {}
     files: dict[str, bytes | None] = {needed: None} if needed and posixpath.dirname(needed) == folder else {}
     try:
-        with open_folder(root, folder.split("/") if folder else ()) as descriptor, os.scandir(descriptor) as entries:
+        with root.scan(folder) as entries:
             for entry in entries:
                 path = posixpath.join(folder, entry.name)
                 files.pop(path, None)
                 if entry.is_symlink() and not entry.name.startswith("."):
-                    links[path] = os.readlink(entry.name, dir_fd=descriptor)
+                    links[path] = root.read_link(path)
                 elif pointer_formats.is_pointer_file(entry.name) or entry.name == megatron.BRIDGE_POINTER:
                     try:
-                        files[path] = read_file(descriptor, entry.name, MAX_POINTER_BYTES)
+                        files[path] = root.read_file(path, MAX_POINTER_BYTES)
                     except ValueError:
                         pass  # A folder or a model has that name.
                     except OSError as error:
@@ -86,7 +87,7 @@ def _read_pointers(root: Path, folder: str, needed: str | None) -> tuple[dict[st
 
 class _RepointPlanner:
     def __init__(
-        self, root: Path, newest_first: Sequence[Checkpoint], chosen: Checkpoint | None, set_aside: Collection[str]
+        self, root: Storage, newest_first: Sequence[Checkpoint], chosen: Checkpoint | None, set_aside: Collection[str]
     ) -> None:
         self._root = root
         self._chosen = chosen
@@ -156,8 +157,7 @@ class _RepointPlanner:
                 else None
             )
         try:
-            with open_folder(self._root, beside[0].path.split("/")) as folder:
-                state = read_file(folder, megatron.BRIDGE_STATE, MAX_POINTER_BYTES)
+            state = self._root.read_file(f"{beside[0].path}/{megatron.BRIDGE_STATE}", MAX_POINTER_BYTES)
         except (FileNotFoundError, ValueError):
             return Repoint(path)
         return None if state == data else Repoint(path, state)
@@ -222,11 +222,13 @@ class _RepointPlanner:
 
     def _resolve(self, pointer: str, spelled: str) -> str | None:
         """Returns the path within the folder, judged by its spelling alone, or None if it lies outside."""
+        if self._root.is_remote:
+            spelled = re.sub(r"^\w+://", "/", spelled)
         if not spelled.startswith("/"):
             path = posixpath.normpath(_join_sibling(pointer, spelled))
             return None if not spelled or path.partition("/")[0] in (".", "..") else path
         # The trainer wrote it, and we may see the trainer's folders beneath a further prefix.
-        path, ours = posixpath.normpath(spelled), self._root.parts[1:]
+        path, ours = posixpath.normpath(spelled), self._root.parts
         for start in range(len(ours)):
             if path.startswith(prefix := "/".join(("", *ours[start:], ""))):
                 return path.removeprefix(prefix)

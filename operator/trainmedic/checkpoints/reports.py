@@ -170,10 +170,14 @@ class RollbackReport:
     repointed: bool = False
     removed: tuple[str, ...] = ()  # These torn files were the last to be deleted for space.
     at_risk: str = ""  # This says why a checkpoint that needs a copy has none.
+    # This rejected save could not be moved, so a script that picks the newest by itself would still load it.
+    left_in_place: str = ""
 
     def encode(self) -> str:
         removed = [sanitize(path, 100) for path in self.removed[-MAX_REMOVED:]]
         fields = {"refused": sanitize(self.refused, 200), "removed": removed, "at_risk": sanitize(self.at_risk, 300)}
+        if self.left_in_place:
+            fields["left_in_place"] = sanitize(self.left_in_place, 150)
         return json.dumps(fields | {"repointed": self.repointed}, ensure_ascii=False)
 
     @classmethod
@@ -185,6 +189,7 @@ class RollbackReport:
                 expect(fields.get("repointed", False), bool),
                 tuple(expect(path, str) for path in expect(fields.get("removed", []), list)),
                 expect(fields.get("at_risk", ""), str),
+                expect(fields.get("left_in_place", ""), str),
             )
 
 

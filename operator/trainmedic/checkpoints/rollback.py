@@ -1,4 +1,7 @@
-"""Applies a rollback. It only renames a user's files, and replaces a pointer only once a copy of it is kept."""
+"""Applies a rollback. It only renames a user's files, and replaces a pointer only once a copy of it is kept.
+
+Where nothing can be renamed, as in an object store, what is rejected stays in place, and rejections.py records it.
+"""
 
 import errno
 import itertools
@@ -8,33 +11,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from trainmedic.checkpoints.copies import CopyStore
 from trainmedic.checkpoints.discovery.finder import Finder
+from trainmedic.checkpoints.discovery.model import list_prefixes
 from trainmedic.checkpoints.pointers import MAX_POINTER_BYTES, Repoint, find_names_to_refill, plan_repoints
+from trainmedic.checkpoints.rejections import record_rejection
 from trainmedic.checkpoints.reports import (
-    REJECTED,
     STATE_FOLDER,
     UNPUBLISHED_STATE_FOLDER,
     rejected_folder,
     require_inside,
 )
 from trainmedic.checkpoints.seals.store import SealStore
-from trainmedic.checkpoints.storage.base import FolderChanged, TooLarge
-from trainmedic.checkpoints.storage.file_reader import open_file
+from trainmedic.checkpoints.storage.base import FolderChanged, Status, Storage, StoreError, TooLarge
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
 from trainmedic.checkpoints.storage.folders import (
     RENAME_UNSUPPORTED,
-    copy_file,
-    look_up,
-    open_folder,
-    read_file,
-    rename,
-    write_file,
-    write_link,
 )
+from trainmedic.checkpoints.storage.locations import Location, open_storage
+from trainmedic.checkpoints.versions import find_replaced, list_sealed_versions
 
-_DRAFT = ".trainmedic-draft"
-
+if TYPE_CHECKING:
+    from trainmedic.checkpoints.storage.object_storage import ObjectStorage
 
 # Trying again would not help, so the job goes on without the rollback.
 _REFUSALS = RENAME_UNSUPPORTED | {errno.EROFS, errno.EPERM, errno.EACCES, errno.EXDEV, errno.ENOSPC, errno.EDQUOT}
@@ -55,10 +55,12 @@ class RollbackResult:
     repointed: list[Repoint]
     moved: list[str]
     copied: list[str]  # These names, such as last.ckpt, now hold the checkpoint that is resumed.
+    left_in_place: list[str]  # These are recorded as rejected, since they could not be moved.
+    refused: str = ""  # This is what a volume said when it would not rename them.
 
 
 def roll_back(
-    root: Path,
+    location: Location,
     into: str,
     paths: Sequence[str],
     *,
@@ -71,41 +73,79 @@ def roll_back(
     Everything is checked before the first change. Running it again finishes an interrupted run. `put_back` is the
     folder of a kept copy of `resume`.
     """
+    root = open_storage(location)
     _require_plain(into, paths)
-    if put_back and resume:
+    if put_back and resume and isinstance(root, FolderStorage):
         return _roll_back_to_copy(root, into, paths, resume, pattern, put_back)
+    if put_back and resume:
+        return _roll_back_to_versions(cast("ObjectStorage", root), into, paths, resume, pattern)
     pending = [path for path in dict.fromkeys(paths) if _is_pending(root, into, path, resume)]
     repoints, stand_ins = _plan(root, paths, resume, pattern)
     for repoint in repoints:
         with _explain_errors(f"cannot repoint {repoint.path}"):
             _repoint(root, into, repoint)
-    _set_aside(root, into, pending)
+    refusals = _set_aside(root, into, pending)
+    if refusals:
+        with _explain_errors("cannot record what is rejected"):
+            record_rejection(root, into, list(refusals))
     copied = [path for path in stand_ins if resume and _copy(root, resume, path)]
     # Seals go last: without its seal, a checkpoint that is still in place might pass for good.
     with suppress(OSError):  # A seal that stays behind is pruned later, and a new save's times void it.
-        SealStore(root).move_along(paths, (*REJECTED, into))
-    return RollbackResult(repoints, pending, copied)
+        SealStore(root).move_along([path for path in paths if path not in refusals], rejected_folder(into))
+    moved = [path for path in pending if path not in refusals]
+    refused = "" if root.is_remote else next(iter(refusals.values()), "")
+    return RollbackResult(repoints, moved, copied, list(refusals), refused)
 
 
 def _roll_back_to_copy(
-    root: Path, into: str, paths: Sequence[str], resume: str, pattern: str | None, folder: str
+    root: FolderStorage, into: str, paths: Sequence[str], resume: str, pattern: str | None, folder: str
 ) -> RollbackResult:
     """The copy may need the names of what is set aside, so here the pointers come last."""
     with _explain_errors(f"cannot put {resume} back"):
-        moved = [path for path in dict.fromkeys(paths) if not look_up(root, f"{rejected_folder(into)}/{path}")]
-        _set_aside(root, into, moved)
-        copies = CopyStore(root)
+        moved = [path for path in dict.fromkeys(paths) if not root.look_up(f"{rejected_folder(into)}/{path}")]
+        if refusals := _set_aside(root, into, moved):
+            raise RollbackRefused(next(iter(refusals.values())))  # The copy is then resumed where it lies.
+        copies = CopyStore(root.path)
         for copy in copies.list():
             if folder.endswith(f"/{copy.info.version}"):
                 copies.put_back(copy)
-        gone = [path for path in paths if not look_up(root, path)]
+        gone = [path for path in paths if not root.look_up(path)]
     return replace(roll_back(root, into, gone, resume=resume, pattern=pattern), moved=moved)
 
 
-def _set_aside(root: Path, into: str, paths: Sequence[str]) -> None:
+def _roll_back_to_versions(
+    root: "ObjectStorage", into: str, paths: Sequence[str], resume: str, pattern: str | None
+) -> RollbackResult:
+    """Makes the sealed versions the newest again. What the bad save has added beside them is rejected."""
+    with _explain_errors(f"cannot put {resume} back"):
+        if not (files := list_sealed_versions(root, resume)):
+            raise RollbackError(f"cannot put {resume} back: its seal names no older version")
+        own = {prefix for path in files for prefix in list_prefixes(path)}
+        record_rejection(root, into, [path for path in paths if path in own], keep=files)
+        for path in find_replaced(root, files):
+            root.restore(path, files[path])
+    return roll_back(root, into, [path for path in paths if path not in own], resume=resume, pattern=pattern)
+
+
+def _set_aside(root: Storage, into: str, paths: Sequence[str]) -> dict[str, str]:
+    """Returns the paths that stay because nothing can be renamed here, each with a line that says so."""
+    refusals = {}
     for path in paths:
-        with _explain_errors(f"cannot set {path} aside"), _open_both_folders(root, into, path) as (here, there, name):
-            rename(here, name, there, name)
+        with _explain_errors(failure := f"cannot set {path} aside"):
+            if cause := _try_move(root, path, f"{rejected_folder(into)}/{path}"):
+                refusals[path] = f"{failure}: {cause}"
+    return refusals
+
+
+def _try_move(root: Storage, path: str, target: str) -> str:
+    """Returns why it cannot be renamed, or "" once it has been."""
+    try:
+        root.move(path, target)
+    except OSError as error:
+        if error.errno not in RENAME_UNSUPPORTED:
+            raise
+        return os.strerror(error.errno)
+    return ""
 
 
 def _require_plain(into: str, paths: Sequence[str]) -> None:
@@ -124,12 +164,12 @@ def _require_plain(into: str, paths: Sequence[str]) -> None:
             raise RollbackError(f"{path} is inside {min(outer)}, which is set aside as a whole")
 
 
-def _is_pending(root: Path, into: str, path: str, resume: str | None) -> bool:
+def _is_pending(root: Storage, into: str, path: str, resume: str | None) -> bool:
     with _explain_errors(f"cannot set {path} aside"):
-        here, there = look_up(root, path), look_up(root, f"{rejected_folder(into)}/{path}")
-    if here and stat.S_ISLNK(here.st_mode) and not Path(os.path.realpath(root / path)).is_relative_to(root.resolve()):
+        here, there = root.look_up(path), root.look_up(f"{rejected_folder(into)}/{path}")
+    if isinstance(root, FolderStorage) and root.is_link_to_outside(path):
         raise RollbackError(f"{path} is a link that leaves the folder")
-    if here and there and resume and _is_copy(here, look_up(root, resume)):
+    if here and there and resume and _is_copy(here, root.look_up(resume)):
         return False
     if here and there:
         raise RollbackError(f"cannot set {path} aside: {rejected_folder(into)}/{path} already exists")
@@ -138,24 +178,24 @@ def _is_pending(root: Path, into: str, path: str, resume: str | None) -> bool:
     return here is not None
 
 
-def _is_copy(one: os.stat_result, other: os.stat_result | None) -> bool:
+def _is_copy(one: Status, other: Status | None) -> bool:
     return other is not None and (one.st_size, one.st_mtime_ns) == (other.st_size, other.st_mtime_ns)
 
 
-def _copy(root: Path, original: str, path: str) -> bool:
+def _copy(root: Storage, original: str, path: str) -> bool:
     """A link would not do, since the script's next save would overwrite the original through it."""
-    *parts, name = path.split("/")
     try:
-        if look_up(root, path):
+        if not isinstance(root, FolderStorage) or root.look_up(path):  # In a store the name is never free.
             return False
-        with open_folder(root, parts) as folder:
-            copy_file(open_file(root, original), folder, name, draft=_DRAFT)
+        root.copy(original, path)
     except OSError:  # The disk may be full. A script that takes RESUME_FROM does not need the copy.
         return False
     return True
 
 
-def _plan(root: Path, paths: Sequence[str], resume: str | None, pattern: str | None) -> tuple[list[Repoint], list[str]]:
+def _plan(
+    root: Storage, paths: Sequence[str], resume: str | None, pattern: str | None
+) -> tuple[list[Repoint], list[str]]:
     try:
         checkpoints = Finder(root, pattern).find_back_to(resume)
         chosen = next((checkpoint for checkpoint in checkpoints if checkpoint.path == resume), None)
@@ -165,46 +205,38 @@ def _plan(root: Path, paths: Sequence[str], resume: str | None, pattern: str | N
             raise RollbackError(f"{resume} cannot be both resumed and set aside")
         return plan_repoints(root, checkpoints, chosen, paths), find_names_to_refill(chosen, paths)
     except FolderChanged as change:
-        raise RollbackError(f"{change.args[0]} is changing: something still writes to the folder") from None
+        raise RollbackError(_describe_change(change)) from None
+    except StoreError as error:
+        raise RollbackError(f"cannot read {root}: {error}") from None
     except TooLarge as error:
         raise RollbackError(str(error)) from None
     except OSError as error:
         raise RollbackError(f"cannot read {error.filename or root}: {error.strerror}") from None
 
 
-def _repoint(root: Path, into: str, repoint: Repoint) -> None:
+def _repoint(root: Storage, into: str, repoint: Repoint) -> None:
     """At every instant the old pointer or the new one is in place: without one, a loader starts from zero."""
-    old = look_up(root, repoint.path)
-    if old:
-        with _open_both_folders(root, into, repoint.path) as (here, there, name):
-            content = _read_content(here, name)
-            kept = next(each for each in _generate_names(name) if _read_content(there, each) in (None, content))
-            if repoint.leads_nowhere:
-                rename(here, name, there, kept)
-                return
-            _write(there, kept, content, old)
-    *parts, name = repoint.path.split("/")
-    with open_folder(root, parts) as folder:
-        _write(folder, name, repoint.link or repoint.text, old)
+    path, old = repoint.path, root.look_up(repoint.path)
+    if old and (content := _read_content(root, path)) is not None:
+        names = _generate_names(f"{rejected_folder(into)}/{path}")
+        kept = next(each for each in names if _read_content(root, each) in (None, content))
+        if repoint.leads_nowhere and not _try_move(root, path, kept):
+            return
+        root.write_pointer(kept, content, old)
+        if repoint.leads_nowhere:
+            root.remove(path)
+    if (new := repoint.link or repoint.text) is not None:
+        root.write_pointer(path, new, old)
 
 
-def _read_content(folder: int, name: str) -> bytes | str | None:
+def _read_content(root: Storage, path: str) -> bytes | str | None:
     """Returns a file's bytes or a link's target, or None if there is neither."""
-    try:
-        if stat.S_ISLNK(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
-            return os.readlink(name, dir_fd=folder)
-        return read_file(folder, name, MAX_POINTER_BYTES)
-    except FileNotFoundError:
+    if not (status := root.look_up(path)):
         return None
+    try:
+        return root.read_link(path) if stat.S_ISLNK(status.st_mode) else root.read_file(path, MAX_POINTER_BYTES)
     except ValueError as error:
-        raise OSError(errno.EINVAL, f"{name} is no pointer: {error}") from None
-
-
-def _write(folder: int, name: str, content: bytes | str | None, like: os.stat_result | None) -> None:
-    if isinstance(content, bytes):
-        write_file(folder, name, content, draft=_DRAFT, like=like)
-    elif content and like:
-        write_link(folder, name, content, draft=_DRAFT, like=like)
+        raise OSError(errno.EINVAL, f"{path.rpartition('/')[2]} is no pointer: {error}") from None
 
 
 def _generate_names(name: str) -> Iterator[str]:
@@ -212,17 +244,18 @@ def _generate_names(name: str) -> Iterator[str]:
     return itertools.chain([name], (f"{name}.{number}" for number in itertools.count(1)))
 
 
-@contextmanager
-def _open_both_folders(root: Path, into: str, path: str) -> Iterator[tuple[int, int, str]]:
-    *parts, name = path.split("/")
-    with open_folder(root, parts) as here, open_folder(root, [*REJECTED, into, *parts], create=True) as there:
-        yield here, there, name
+def _describe_change(change: FolderChanged) -> str:
+    return f"{change.args[0]} is changing: something still writes to the folder"
 
 
 @contextmanager
 def _explain_errors(failure: str) -> Iterator[None]:
     try:
         yield
+    except FolderChanged as change:
+        raise RollbackError(_describe_change(change)) from None
+    except StoreError as error:
+        raise (RollbackRefused if error.is_denied else RollbackError)(f"{failure}: {error}") from None
     except OSError as error:
         cause = "it is on another file system" if error.errno == errno.EXDEV else error.strerror
         raise (RollbackRefused if error.errno in _REFUSALS else RollbackError)(f"{failure}: {cause}") from None

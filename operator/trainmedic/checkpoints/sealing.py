@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from trainmedic.api.constants import RESUMABLE_VERDICTS, Verdict
 from trainmedic.checkpoints.discovery.model import Checkpoint, EntryKind
 from trainmedic.checkpoints.formats import UNKNOWN
 from trainmedic.checkpoints.seals.store import MAX_UNWRITTEN_RANGES, Ranges, Seal, SealedFile
-from trainmedic.checkpoints.storage.base import FolderChanged, describe_error
-from trainmedic.checkpoints.storage.file_reader import FileReader, open_file, open_reader
+from trainmedic.checkpoints.storage.base import FolderChanged, Reader, Storage, StoreError, describe_error
+from trainmedic.checkpoints.storage.file_reader import open_file
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
+from trainmedic.checkpoints.storage.locations import Location
 from trainmedic.checkpoints.verify.checkpoint_verifier import (
     QUIET_SECONDS,
     CheckpointDetail,
@@ -59,7 +60,7 @@ def draft_seal(verifier: CheckpointVerifier, checkpoint: Checkpoint) -> SealDraf
     untouched = old.find_untouched(checkpoint) if old else set()
     unwritten_ranges: dict[str, Ranges] = {}
     for entry in checkpoint.entries:
-        if entry.kind is EntryKind.STATE and entry.path not in untouched:
+        if entry.kind is EntryKind.STATE and entry.path not in untouched and not entry.etag:  # An object is final.
             with suppress(OSError):  # Verifying the file reports the error.
                 unwritten_ranges[entry.path] = find_unwritten_ranges(verifier.root, entry.path)
     detail = verifier.verify(checkpoint, quick=True)
@@ -104,13 +105,13 @@ def _read_files(
 
 
 def seal_folder(
-    root: Path,
+    root: Location,
     pattern: str | None = None,
     *,
     progress: ProgressListener | None = None,
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[SealResult]:
-    """Returns the results newest first. Raises OSError, TooLarge or FolderChanged if the folder cannot be listed."""
+    """Returns the results newest first. Raises OSError, TooLarge, FolderChanged or StoreError if it cannot go on."""
     verifier = CheckpointVerifier(root, pattern, scans_in_full=True, trusting=True, progress=progress)
     checkpoints = _list(verifier)
     versions = set(map(compute_version, checkpoints))
@@ -120,6 +121,7 @@ def seal_folder(
     quiet = [checkpoint for checkpoint in checkpoints if compute_version(checkpoint) in versions]
     verifier.announce(quiet, quick=True)
     done = {checkpoint.path: _seal(verifier, checkpoint) for checkpoint in quiet}
+    verifier.root.refresh()  # Another process may have sealed a new save since the listing.
     verifier.seals.prune()
     return [done.get(checkpoint.path) or _skip_as_changing(checkpoint) for checkpoint in checkpoints]
 
@@ -154,7 +156,7 @@ def _seal(verifier: CheckpointVerifier, checkpoint: Checkpoint) -> SealResult:
         return SealResult(path, step, SealStatus.ALREADY_SEALED)
     try:
         verifier.seals.save(draft.new, replacing=draft.old)
-    except OSError as error:
+    except (OSError, StoreError) as error:
         return SealResult(path, step, SealStatus.FAILED, f"{path} cannot be sealed: {error.strerror}")
     note = f"{path} is taken to be whole: its format has no structure, and its size proves nothing"
     return SealResult(path, step, SealStatus.SEALED, note if result.is_in_doubt else "")
@@ -165,24 +167,24 @@ def _skip_as_changing(checkpoint: Checkpoint) -> SealResult:
     return SealResult(path, checkpoint.position.number, SealStatus.SKIPPED, f"{path} is still being written")
 
 
-def is_zeroed(root: Path, path: str, unwritten_ranges: Ranges) -> bool:
-    with open_reader(root, path) as reader:
+def is_zeroed(root: Storage, path: str, unwritten_ranges: Ranges) -> bool:
+    with root.open(path) as reader:
         chunks = (chunk for start, end in unwritten_ranges for chunk in reader.chunks(start, end - start))
         return all(bytes(chunk) == bytes(len(chunk)) for chunk in chunks)
 
 
-def has_holes(root: Path, checkpoint: Checkpoint) -> bool:
+def has_holes(root: Storage, checkpoint: Checkpoint) -> bool:
     return any(_find_holes(root, entry.path) for entry in checkpoint.entries if entry.kind is EntryKind.STATE)
 
 
-def find_unwritten_ranges(root: Path, path: str) -> Ranges:
+def find_unwritten_ranges(root: Storage, path: str) -> Ranges:
     """Returns the holes and trailing zeros, where a writer that extends its file first may still have to write.
 
     Call this before the file is read. Space from fallocate stops counting as a hole once it is in the page cache.
     """
     holes = _find_holes(root, path)
     unwritten_ranges: list[tuple[int, int]] = []
-    with open_reader(root, path) as reader:
+    with root.open(path) as reader:
         for start, end in [*holes, (reader.size, reader.size)]:
             floor = unwritten_ranges[-1][1] if unwritten_ranges else 0
             after = reader.read(end, _SCAN_BYTES)
@@ -193,9 +195,11 @@ def find_unwritten_ranges(root: Path, path: str) -> Ranges:
     return tuple(unwritten_ranges)
 
 
-def _find_holes(root: Path, path: str) -> list[tuple[int, int]]:
+def _find_holes(root: Storage, path: str) -> list[tuple[int, int]]:
+    if not isinstance(root, FolderStorage):
+        return []
     try:
-        descriptor = open_file(root, path)
+        descriptor = open_file(root.path, path)
     except (FileNotFoundError, NotADirectoryError):
         raise FolderChanged(path) from None
     holes: list[tuple[int, int]] = []
@@ -218,7 +222,7 @@ def _seek(descriptor: int, offset: int, whence: int, size: int) -> int:
         return size
 
 
-def _find_start_of_zeros(reader: FileReader, end: int, floor: int) -> int:
+def _find_start_of_zeros(reader: Reader, end: int, floor: int) -> int:
     while end > floor:
         start = max(floor, end - _SCAN_BYTES)
         if kept := len(reader.read(start, end - start).rstrip(b"\0")):

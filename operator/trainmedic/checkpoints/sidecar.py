@@ -9,13 +9,14 @@ for too long to be a save that has paused. `add_activity` runs on another thread
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainmedic.api.constants import RESUMABLE_VERDICTS, Verdict
 from trainmedic.checkpoints import formats
 from trainmedic.checkpoints.attempts import AttemptStart, modified_ns
-from trainmedic.checkpoints.copies import has_step_in_name
+from trainmedic.checkpoints.copies import has_step_in_name, is_copy_needed
 from trainmedic.checkpoints.discovery.model import Checkpoint
 from trainmedic.checkpoints.formats import unsupported
 from trainmedic.checkpoints.formats.base import HEAD_BYTES
@@ -23,8 +24,10 @@ from trainmedic.checkpoints.observer import FileObserver
 from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, MAX_BAD, CheckpointInfo, SidecarReport
 from trainmedic.checkpoints.sealing import draft_seal, has_holes, is_sealed
 from trainmedic.checkpoints.seals.store import Seal
-from trainmedic.checkpoints.storage.base import FolderChanged, TooLarge, describe_error
+from trainmedic.checkpoints.storage.base import FolderChanged, StoreError, TooLarge, describe_error
 from trainmedic.checkpoints.storage.file_reader import open_file
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
+from trainmedic.checkpoints.storage.locations import Location, open_storage
 from trainmedic.checkpoints.upkeep import CopyKeeper
 from trainmedic.checkpoints.verify.checkpoint_verifier import (
     QUIET_SECONDS,
@@ -34,6 +37,7 @@ from trainmedic.checkpoints.verify.checkpoint_verifier import (
 )
 
 POLL_INTERVAL = 1.0
+STORE_POLL_INTERVAL = 5.0  # A store bills each listing.
 RETRY_INTERVAL = 30.0
 # How long a save may pause. Few pauses leave a file that looks Corrupt or whole, and most leave an Incomplete one.
 CORRUPT_TIMEOUT = 10.0
@@ -109,7 +113,7 @@ class _UncopiedSaves:
 class CheckpointWatcher:
     def __init__(
         self,
-        root: Path,
+        root: Location,
         pattern: str | None = None,
         *,
         start: AttemptStart = AttemptStart(),  # noqa: B008 (it is immutable)
@@ -117,7 +121,9 @@ class CheckpointWatcher:
         observer: FileObserver | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.pause = POLL_INTERVAL  # The caller waits this long before the next poll.
+        root = open_storage(root)
+        self._interval = STORE_POLL_INTERVAL if root.is_remote else POLL_INTERVAL
+        self.pause = self._interval  # The caller waits this long before the next poll.
         self._verifier = CheckpointVerifier(root, pattern, scans_in_full=True, threads=1)
         self._read_only = read_only
         self._observer = observer
@@ -127,7 +133,10 @@ class CheckpointWatcher:
         self._listing_hash: int | None = None  # This changes whenever a checkpoint comes or goes.
         self._failed_listings = 0
         self._start = start
-        self._keeper = None if read_only else CopyKeeper(root, pattern, start)
+        self._keeper = (
+            CopyKeeper(root.path, pattern, start) if isinstance(root, FolderStorage) and not read_only else None
+        )
+        self._unversioned = ""
         self._checkpoints: list[Checkpoint] = []
         self._missing = False
         self._listing_problem = ""
@@ -153,13 +162,14 @@ class CheckpointWatcher:
             self._failed_listings += 1
             is_stuck = self._failed_listings >= _MAX_FAILED_LISTINGS
             return self._build_report(f"{change.args[0]} keeps changing while it is listed" if is_stuck else "")
-        except (OSError, TooLarge) as error:
-            root = self._verifier.root
-            return self._build_report(f"{root} {describe_error(error)}" if isinstance(error, OSError) else str(error))
+        except (OSError, StoreError) as error:
+            return self._build_report(f"{self._verifier.root} {describe_error(error)}")
+        except TooLarge as error:
+            return self._build_report(str(error))
         finally:
             listed = self._clock()
             # Once a save has been missed, polling faster finds the gap between two saves.
-            shortest = POLL_INTERVAL / (_PAUSES_PER_LISTING if self._is_missing_saves else 1)
+            shortest = self._interval / (_PAUSES_PER_LISTING if self._is_missing_saves else 1)
             self.pause = min(max(shortest, _PAUSES_PER_LISTING * (listed - began)), _LONGEST_PAUSE_SECONDS)
         self._failed_listings = 0
         self._check_due(checkpoints, began, deadline=listed + self.pause)
@@ -170,18 +180,33 @@ class CheckpointWatcher:
         finished = (
             each for each in self._checkpoints if self._tracked[each.path].is_done and self._get_good_info(each)
         )
-        if self._keeper and (newest := next(finished, None)) and (info := self._get_good_info(newest)):
+        if (newest := next(finished, None)) and (info := self._get_good_info(newest)):
             behind = self._checkpoints[self._checkpoints.index(newest) + 1 :]
             older = [each for each in behind if not self._is_known_bad(each)]
             overwritten = (each for each in self._checkpoints if not has_step_in_name(each))
             not_good = {each.path for each in overwritten if not self._get_good_info(each)}
-            if self._keeper.update_copy(newest, info, older, has_resumed=self.has_opened, not_good=not_good):
+            if self._verifier.root.is_remote:
+                self._check_versioning(newest, older)
+            elif self._keeper and self._keeper.update_copy(
+                newest, info, older, has_resumed=self.has_opened, not_good=not_good
+            ):
                 self._uncopied.count = 0
         latest = self._tracked.get(self._uncopied.latest.path) if self._uncopied.latest else None
         # A save that has stood still for this long was not missed, whether or not it was fit to be copied.
         if latest and latest.is_done and self._clock() >= latest.since + QUIET_SECONDS:
             self._uncopied.count = 0
         return self._build_report(self._listing_problem)
+
+    def _check_versioning(self, newest: Checkpoint, older: list[Checkpoint]) -> None:
+        """In a store no copy is made, since a bucket can keep the version that a save replaces."""
+        if has_step_in_name(newest) or not is_copy_needed(newest, older):
+            self._unversioned = ""
+            return
+        with suppress(StoreError, FolderChanged):  # The next listing reports it.
+            seal = self._verifier.seals.find(newest).seal
+            is_kept = seal is None or all(file.version_id for file in seal.files.values())
+            risk = f"The bucket keeps no versions, so a bad save over {newest.path} would lose it. Turn versioning on"
+            self._unversioned = "" if is_kept else risk
 
     def _get_good_info(self, checkpoint: Checkpoint) -> CheckpointInfo | None:
         tracked = self._tracked[checkpoint.path]
@@ -194,9 +219,11 @@ class CheckpointWatcher:
     def _list(self) -> list[Checkpoint]:
         self._missing = False
         try:
-            return self._verifier.find()
+            found = self._verifier.find()
+            self._missing = not found and not self._verifier.root.exists("")  # An empty prefix lists without error.
+            return found
         except FileNotFoundError:
-            if os.path.lexists(self._verifier.root):
+            if self._verifier.root.exists(""):
                 raise
             self._missing = True
             return []  # The trainer creates the folder.
@@ -280,7 +307,7 @@ class CheckpointWatcher:
         except FolderChanged:
             tracked.since, tracked.skimmed_among = self._clock(), None
         except Exception as error:  # One odd checkpoint must not leave the others unsealed.
-            cause = error.strerror if isinstance(error, OSError) else repr(error)
+            cause = error.strerror if isinstance(error, OSError | StoreError) else repr(error)
             self._postpone(
                 tracked, f"{checkpoint.path} cannot be {'sealed' if tracked.pending_seal else 'read'}: {cause}"
             )
@@ -368,7 +395,8 @@ class CheckpointWatcher:
             tuple(bad[:MAX_BAD]),
             problem,
             missing=self._missing,
-            at_risk=(self._keeper.at_risk if self._keeper else "") or self._uncopied.describe_risk(self._clock()),
+            at_risk=(self._keeper.at_risk if self._keeper else self._unversioned)
+            or self._uncopied.describe_risk(self._clock()),
             removed=self._keeper.removed if self._keeper else (),
             behind=self._tracked[behind.path].info if behind else None,
             diverged=diverged,

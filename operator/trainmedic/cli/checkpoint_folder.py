@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from trainmedic.checkpoints.discovery.pattern import parse_pattern
 from trainmedic.checkpoints.reports import CheckpointInfo, VerifierOutcome, VerifierReport
-from trainmedic.checkpoints.storage.base import FolderChanged, TooLarge
+from trainmedic.checkpoints.storage.base import FolderChanged, Storage, StoreError, TooLarge
+from trainmedic.checkpoints.storage.locations import open_storage
 from trainmedic.checkpoints.verify.checkpoint_verifier import ProgressListener
 from trainmedic.cli.output import UsageError
 from trainmedic.util.text import format_table, sanitize
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 
-def parse_folder(text: str) -> Path:
+def parse_folder(text: str) -> Storage:
     if not text:  # Path would take an unset shell variable for the current folder.
         raise UsageError("DIR is empty")
-    if "://" in text:
-        raise UsageError(f"{text} is a URL: only a mounted folder can be read")
-    return Path(text).absolute()
+    try:
+        return open_storage(text if "://" in text else Path(text).absolute())
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def validate_pattern(text: str | None) -> str | None:
@@ -33,14 +35,14 @@ def validate_pattern(text: str | None) -> str | None:
 
 
 @contextmanager
-def read_with_progress(root: Path) -> Iterator[ProgressListener | None]:
+def read_with_progress(root: Storage) -> Iterator[ProgressListener | None]:
     """Shows progress on a terminal, and turns a folder that cannot be listed into a message."""
     bar = _ProgressBar() if sys.stderr.isatty() else None
     try:
         yield bar
     except NotADirectoryError:
         raise UsageError(f"{root} is not a folder: name the folder that holds the checkpoints") from None
-    except OSError as error:
+    except (OSError, StoreError) as error:
         raise UsageError(f"cannot read {root}: {error.strerror}") from None
     except FolderChanged as change:
         raise UsageError(f"cannot list {root}: {change.args[0]} keeps changing") from None
@@ -60,10 +62,10 @@ def format_checkpoint_table(header: Sequence[str], rows: Sequence[tuple[str, int
     return [*format_table(lines), ""] if rows else []
 
 
-def describe_conclusion(root: Path, report: VerifierReport) -> str:
+def describe_conclusion(root: Storage, report: VerifierReport) -> str:
     if report.chosen:
         step = "" if report.chosen.step is None else f"step {report.chosen.step}, "
-        return sanitize(f"Resume from {root / report.chosen.path} ({step}{report.chosen.verdict}).")
+        return sanitize(f"Resume from {root.locate(report.chosen.path)} ({step}{report.chosen.verdict}).")
     if report.outcome is not VerifierOutcome.FRESH:
         return sanitize(f"Cannot resume. {report.reason}")
     if report.rejected:
@@ -73,6 +75,12 @@ def describe_conclusion(root: Path, report: VerifierReport) -> str:
 
 def describe_misread(entry: CheckpointInfo) -> str:
     return sanitize(f"{entry.path} is intact on disk, but this machine read it wrongly: check its memory.")
+
+
+def describe_left_in_place(path: str) -> str:
+    return sanitize(
+        f"{path} was rejected and cannot be moved, so a script that picks the newest save by itself may still load it."
+    )
 
 
 def describe_rival(report: VerifierReport) -> str:

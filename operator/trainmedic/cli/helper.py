@@ -8,10 +8,13 @@ from typing import Any
 from trainmedic.checkpoints.attempts import AttemptStart
 from trainmedic.checkpoints.reports import MAX_ENCODED_BYTES, RollbackReport, VerifierReport, rejected_folder
 from trainmedic.checkpoints.rollback import RollbackError, RollbackRefused, roll_back
+from trainmedic.checkpoints.storage.base import Storage
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
 from trainmedic.checkpoints.upkeep import run_upkeep
 from trainmedic.checkpoints.verifier import finish, prepare, probe, undo_attempt
 from trainmedic.cli.checkpoint_folder import (
     describe_conclusion,
+    describe_left_in_place,
     describe_misread,
     describe_rival,
     parse_folder,
@@ -44,10 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         task.add_argument("--resumed", metavar="PATH", help="the checkpoint that the last attempt was given")
         task.add_argument("--resumed-step", metavar="STEP", type=int)
     for task in (verify, rollback, last):
-        task.add_argument("folder", metavar="DIR", help="the folder that the job saves its checkpoints in")
+        task.add_argument("folder", metavar="DIR", help="the folder or the URL that the job saves its checkpoints in")
         task.add_argument("--pattern", help="the name of checkpoints of an unknown layout")
         task.add_argument("--report", metavar="FILE", type=Path, required=True, help="the pod's termination message")
     verify.add_argument("--quick", action="store_true", help="check only the structure and sizes of what is sealed")
+    verify.add_argument("--full", action="store_true", help="in an object store, read what is sealed and unchanged too")
     verify.add_argument("--finite", action="store_true", help="scan every value, and reject any NaN")
     verify.add_argument("--distrust", metavar="STAMP", help="pass over this version if an older one can be resumed")
     verify.add_argument("--only", metavar="PATH", help="read just this checkpoint, in full")
@@ -79,6 +83,7 @@ def _verify(arguments: argparse.Namespace) -> int:
             pattern,
             _get_attempt_start(arguments),
             quick=arguments.quick,
+            full=arguments.full,
             finite=arguments.finite,
             distrust=arguments.distrust,
             had_checkpoint=arguments.had_checkpoint,
@@ -97,7 +102,7 @@ def _get_attempt_start(arguments: argparse.Namespace) -> AttemptStart:
     return AttemptStart(arguments.newer_than, arguments.resumed, arguments.resumed_step)
 
 
-def _publish_report(arguments: argparse.Namespace, root: Path, report: VerifierReport) -> int:
+def _publish_report(arguments: argparse.Namespace, root: Storage, report: VerifierReport) -> int:
     _write(arguments.report, report.encode())
     for entry in report.rejected:
         print(sanitize(f"{entry.verdict}: {entry.reason}.", 1000))
@@ -138,10 +143,16 @@ def _set_aside(arguments: argparse.Namespace) -> int:
         print(sanitize(f"Copied {arguments.resume} to {path}."))
     if arguments.put_back:
         print(sanitize(f"Put back the kept copy of {arguments.resume}."))
-    report = run_upkeep(root, arguments.resume, pattern, is_verified=arguments.verified)
+    for path in done.left_in_place:
+        print(describe_left_in_place(path))
+    report = RollbackReport()
+    if isinstance(root, FolderStorage):
+        report = run_upkeep(root.path, arguments.resume, pattern, is_verified=arguments.verified)
     for path in report.removed:
         print(sanitize(f"Removed {path}, which was cut short, to make room."))
-    _write(arguments.report, replace(report, repointed=bool(done.repointed)).encode())
+    left_in_place = next(iter(done.left_in_place), "")
+    report = replace(report, refused=done.refused, repointed=bool(done.repointed), left_in_place=left_in_place)
+    _write(arguments.report, report.encode())
     return 0
 
 

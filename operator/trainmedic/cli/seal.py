@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import click
 
 from trainmedic.checkpoints.sealing import SealResult, SealStatus, seal_folder
+from trainmedic.checkpoints.storage.base import Storage
 from trainmedic.cli.checkpoint_folder import (
     format_checkpoint_table,
     parse_folder,
@@ -25,8 +25,8 @@ _SUMMARY = {
 
 
 @click.command(
-    epilog="It writes only to DIR/.trainmedic. It exits 0 when a checkpoint is sealed and none failed, 1 when not, "
-    "and 2 for bad input."
+    epilog="DIR is a folder, or a URL with s3://, gs:// or az://. It writes only to DIR/.trainmedic. "
+    "It exits 0 when a checkpoint is sealed and none failed, 1 when not, and 2 for bad input."
 )
 @click.argument("folder", metavar="DIR", type=PATH)
 @pattern_option
@@ -48,9 +48,9 @@ def command(folder: str, pattern: str | None, output: str) -> int:
     return 0 if has_sealed and not counts[SealStatus.FAILED] else 1
 
 
-def _to_json(root: Path, seal: SealResult) -> dict[str, object]:
+def _to_json(root: Storage, seal: SealResult) -> dict[str, object]:
     return {
-        "path": str(root / seal.path),
+        "path": root.locate(seal.path),
         "step": seal.step,
         "result": seal.result,
         "verdict": seal.verdict,

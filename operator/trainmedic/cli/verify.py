@@ -2,15 +2,15 @@
 
 import json
 import sys
-from pathlib import Path
 
 import click
 
-from trainmedic.checkpoints.copies import CopyStore
-from trainmedic.checkpoints.reports import CheckpointInfo, VerifierReport
-from trainmedic.checkpoints.verifier import FolderResult, verify_all
+from trainmedic.checkpoints.reports import CheckpointInfo
+from trainmedic.checkpoints.storage.base import FolderChanged, Storage, StoreError
+from trainmedic.checkpoints.verifier import FolderResult, open_copies, verify_all
 from trainmedic.cli.checkpoint_folder import (
     describe_conclusion,
+    describe_left_in_place,
     describe_misread,
     describe_rival,
     format_checkpoint_table,
@@ -19,23 +19,30 @@ from trainmedic.cli.checkpoint_folder import (
     validate_pattern,
 )
 from trainmedic.cli.options import PATH, output_option, pattern_option
+from trainmedic.cli.output import UsageError
 from trainmedic.util.text import sanitize
+
+_MAX_LEFT_IN_PLACE = 5
 
 
 @click.command(
-    epilog="It changes nothing. It exits 0 when there is something to resume, 1 when not, and 2 for bad input."
+    epilog="DIR is a folder, or a URL with s3://, gs:// or az://. It changes nothing. "
+    "It exits 0 when there is something to resume, 1 when not, and 2 for bad input."
 )
 @click.argument("folder", metavar="DIR", type=PATH)
 @pattern_option
 @click.option("--quick", is_flag=True, help="Check only the structure and sizes of what is sealed.")
+@click.option("--full", is_flag=True, help="In an object store, read what is sealed and unchanged too.")
 @click.option("--finite", is_flag=True, help="The run has diverged, so scan every value and reject any NaN.")
 @output_option
-def command(folder: str, pattern: str | None, quick: bool, finite: bool, output: str) -> int:
+def command(folder: str, pattern: str | None, quick: bool, full: bool, finite: bool, output: str) -> int:
+    if quick and full:
+        raise UsageError("--quick and --full exclude each other")
     root, pattern = parse_folder(folder), validate_pattern(pattern)
     with read_with_progress(root) as progress:
-        found = verify_all(root, pattern, quick=quick, finite=finite, progress=progress)
+        found = verify_all(root, pattern, quick=quick, full=full, finite=finite, progress=progress)
 
-    warnings, conclusion = _list_warnings(root, found), describe_conclusion(root, found.report)
+    warnings, conclusion = _list_warnings(root, pattern, found), describe_conclusion(root, found.report)
     if output == "json":
         print(json.dumps(_to_json(root, found), indent=2))
         for line in [*warnings, conclusion] if found.report.reason else warnings:
@@ -49,34 +56,42 @@ def command(folder: str, pattern: str | None, quick: bool, finite: bool, output:
     return 0 if found.report.chosen else 1
 
 
-def _list_warnings(root: Path, found: FolderResult) -> list[str]:
+def _list_warnings(root: Storage, pattern: str | None, found: FolderResult) -> list[str]:
     goal = found.report.chosen.path if found.report.chosen else "a finished save"
     return [
         *(describe_misread(result.info) for result in found.results if result.misread),
         *(sanitize(f"A loader that follows {path} will not get {goal}.") for path in found.stale_pointers),
         *([describe_rival(found.report)] if found.report.rival else []),
-        *_describe_copies(root, found.report),
+        *_describe_copies(root, pattern, found),
+        *map(describe_left_in_place, found.left_in_place[:_MAX_LEFT_IN_PLACE]),
     ]
 
 
-def _describe_copies(root: Path, report: VerifierReport) -> list[str]:
-    copies, rejected = CopyStore(root), {entry.path for entry in report.rejected}
+def _describe_copies(root: Storage, pattern: str | None, found: FolderResult) -> list[str]:
+    rejected = {entry.path for entry in found.report.rejected}
+    copies = open_copies(root, pattern, [each.checkpoint for each in found.results if each.info.path in rejected])
     try:
-        folders = [root / copies.get_folder(copy) for copy in copies.list() if copy.info.path in rejected]
-    except OSError:
+        places = [
+            f"An older version of {root.locate(copy.info.path)} is"
+            if root.is_remote
+            else f"{root.locate(copies.get_folder(copy))} holds a copy of"
+            for copy in copies.list()
+            if copy.info.path in rejected
+        ]
+    except (OSError, StoreError, FolderChanged):
         return []
-    return [sanitize(f"{folder} holds a copy of an earlier save, which a job would put back.") for folder in folders]
+    return [sanitize(f"{place} an earlier save, which a job would put back.") for place in places]
 
 
-def _to_json(root: Path, found: FolderResult) -> dict[str, object]:
+def _to_json(root: Storage, found: FolderResult) -> dict[str, object]:
     chosen = found.report.chosen
     return {
-        "resumeFrom": str(root / _get_loader_path(chosen)) if chosen else None,
+        "resumeFrom": root.locate(_get_loader_path(chosen)) if chosen else None,
         "step": chosen.step if chosen else None,
-        **({"rival": str(root / found.report.rival)} if found.report.rival else {}),
+        **({"rival": root.locate(found.report.rival)} if found.report.rival else {}),
         "checkpoints": [
             {
-                "path": str(root / result.info.path),
+                "path": root.locate(result.info.path),
                 "step": result.info.step,
                 "format": result.format,
                 "verdict": result.info.verdict,

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import stat
 from fnmatch import fnmatch
 
 import pytest
@@ -265,6 +266,31 @@ def test_a_volume_that_renames_nothing_gets_seals_and_a_copy_that_is_resumed_in_
     report = helper("verify", run)
     assert roll_back(run, report).refused == f"cannot set ckpt.pt aside: {os.strerror(refusal)}"
     assert (run / report.put_back / report.chosen.path).read_bytes() == whole
+
+
+@pytest.mark.parametrize(("sample", "name"), [("tf_bundle", "ckpt-300.index"), ("torch_dcp", "step-300/__0_0.distcp")])
+@pytest.mark.parametrize("renames_files", [False, True])
+def test_a_volume_that_refuses_a_rename_records_the_rejection_and_repoints(
+    run, monkeypatch, sample, name, renames_files
+):
+    real = os.rename
+
+    def rename(old, new, *, src_dir_fd, dst_dir_fd):
+        if not renames_files or stat.S_ISDIR(os.stat(old, dir_fd=src_dir_fd).st_mode):
+            raise OSError(errno.EMFILE if renames_files else errno.ENOSYS, "refused")
+        real(old, new, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
+
+    monkeypatch.setattr(os, "rename", rename)
+    monkeypatch.setattr(folders, "_devices_without_rename", set())
+    seal(copy_sample(sample, run))
+    cut_to(run / name, 100)
+    report, stays = helper("verify", run), not renames_files or sample == "torch_dcp"
+    for is_first in (True, False):
+        done = roll_back(run, report)
+        assert (bool(done.refused), done.left_in_place) == (stays, report.set_aside[0] if stays else "")
+        assert (done.repointed, (run / name).exists()) == (is_first and sample == "tf_bundle", stays)
+    again = helper("verify", run)
+    assert (again.chosen.step, again.chosen.verdict, again.rejected, again.repoint) == (200, "Verified", (), False)
 
 
 @pytest.mark.parametrize("was_sealed_before", [False, True])

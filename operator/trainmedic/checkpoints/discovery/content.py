@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 from trainmedic.checkpoints import formats
@@ -22,8 +21,7 @@ from trainmedic.checkpoints.discovery.model import (
 from trainmedic.checkpoints.formats import documents, summaries
 from trainmedic.checkpoints.formats.base import WEIGHTS_ONLY, FileSummary, Position
 from trainmedic.checkpoints.layouts import LAYOUTS
-from trainmedic.checkpoints.storage.base import FolderChanged
-from trainmedic.checkpoints.storage.file_reader import open_reader
+from trainmedic.checkpoints.storage.base import FolderChanged, Storage
 
 _MAX_SIZES_SAMPLED = 6  # This many sizes are read among the files that are named alike.
 _MAX_FILES_SAMPLED = 4  # This many files are read in one checkpoint.
@@ -36,18 +34,18 @@ _Result = TypeVar("_Result")
 class HeaderCache:
     """Remembers what was parsed from a file, for as long as the file keeps its size and its time."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Storage) -> None:
         self._root = root
         self._recent: dict[Hashable, Any] = {}
         self._earlier: dict[Hashable, Any] = {}
 
     def read(self, file: FileEntry, parse: Callable[..., _Result], *arguments: Hashable) -> _Result:
         """Calls `parse` with the open file and the arguments. OSError and FolderChanged are raised and not cached."""
-        key = (file.path, file.size, file.modified_ns, parse, arguments)
+        key = (file.path, file.size, file.modified_ns, file.etag, parse, arguments)
         if key in self._earlier:
             self._recent[key] = self._earlier.pop(key)
         elif key not in self._recent:
-            with open_reader(self._root, file.path) as source:
+            with self._root.open(file.path) as source:
                 result = parse(source, *arguments)
             self._recent[key] = result
         found: _Result = self._recent[key]
@@ -117,14 +115,14 @@ def _sample_summaries(members: list[FileEntry], cache: HeaderCache) -> dict[str,
     return found
 
 
-def add_positions(root: Path, checkpoints: Sequence[Checkpoint], cache: HeaderCache) -> list[Checkpoint]:
+def add_positions(root: Storage, checkpoints: Sequence[Checkpoint], cache: HeaderCache) -> list[Checkpoint]:
     """A recorded position outranks a name. If the newest saves agree with their names, all names are trusted."""
     reader = _PositionReader(root, cache)
     return [each for members in group_by_series(checkpoints) for each in reader.read_series(members)]
 
 
 class _PositionReader:
-    def __init__(self, root: Path, cache: HeaderCache) -> None:
+    def __init__(self, root: Storage, cache: HeaderCache) -> None:
         self._root = root
         self._cache = cache
 

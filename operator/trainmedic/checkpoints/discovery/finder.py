@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, islice
-from pathlib import Path
 from typing import Any
 
 from trainmedic.checkpoints import formats
@@ -21,23 +20,26 @@ from trainmedic.checkpoints.discovery.pattern import Pattern, parse_pattern
 from trainmedic.checkpoints.discovery.side_files import drop_side_files
 from trainmedic.checkpoints.formats import documents
 from trainmedic.checkpoints.formats.base import HEAD_BYTES, Format, FormatError
+from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.storage.base import Readable, TooLarge
-from trainmedic.checkpoints.storage.file_reader import open_reader
+from trainmedic.checkpoints.storage.locations import Location, open_storage
 
 NEWEST_SAVES = 4  # This many of each series are listed in a folder that is too large to list whole.
 MAX_ENTRIES = 100_000
 _FEW_ENTRIES = 2_000
+_FEW_PREFIXES = 16  # In a store, each takes a request of its own.
 _WIDENING_FACTOR = 4
 _MAX_FORMAT_SAMPLES = 4
 
 
 class Finder:
-    def __init__(self, root: Path, pattern: str | None = None) -> None:
+    def __init__(self, root: Location, pattern: str | None = None) -> None:
         """Raises ValueError for a bad pattern."""
         self.pattern = parse_pattern(pattern) if pattern else None
         self.left_out: frozenset[str] = frozenset()  # It has a path for each older save that was not listed.
-        self._root = root
-        self._cache = HeaderCache(root)
+        self._root = open_storage(root)
+        self.rejections = Rejections(self._root)
+        self._cache = HeaderCache(self._root)
         self._is_large = False
         self._entries: list[FileEntry] = []
         self._found: list[Checkpoint] | None = None
@@ -46,8 +48,10 @@ class Finder:
     def find(self, newest: int | None = None) -> list[Checkpoint]:
         """Returns the checkpoints, newest first. In a large folder, it lists only the `newest` of each series.
 
-        It raises FolderChanged, TooLarge, or OSError for the root itself.
+        It raises FolderChanged, TooLarge, StoreError, or OSError for the root itself.
         """
+        self._root.refresh()
+        self.rejections.reload()
         listing = self._list(self.pattern, newest)
         unmatched = self.pattern is not None and not any(entry.step is not None for entry in listing.entries)
         if unmatched:
@@ -73,13 +77,14 @@ class Finder:
         return found
 
     def _list(self, pattern: Pattern | None, newest: int | None) -> Listing:
+        walk = partial(list_folder, self._root, pattern, self._cache, self.rejections)
         if newest is None:
-            return list_folder(self._root, pattern, self._cache)
+            return walk()
         if not self._is_large:
             with suppress(TooLarge):
-                return list_folder(self._root, pattern, self._cache, limit=_FEW_ENTRIES)
+                return walk(limit=_FEW_ENTRIES, max_folders=_FEW_PREFIXES if self._root.is_remote else None)
         self._is_large = True
-        return list_folder(self._root, pattern, self._cache, newest=newest, limit=MAX_ENTRIES * newest // NEWEST_SAVES)
+        return walk(newest=newest, limit=MAX_ENTRIES * newest // NEWEST_SAVES)
 
     def find_series_format(self, entry: FileEntry) -> Format | None:
         """Returns the format of the files that were named like this one in the last listing."""
@@ -93,7 +98,7 @@ class Finder:
             (other for other in series.get(_get_series_key(entry), ()) if other != entry), _MAX_FORMAT_SAMPLES
         ):
             try:
-                with open_reader(self._root, other.path) as source:
+                with self._root.open(other.path) as source:
                     head = source.read(0, HEAD_BYTES)
             except OSError:
                 continue  # That file gets a verdict of its own.

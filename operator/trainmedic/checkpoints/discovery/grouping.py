@@ -84,11 +84,12 @@ def _build_from_folder(folder: FileEntry, position: Position, inside: list[FileE
     if any(entry.is_self_sufficient for entry in files):
         files = [entry for entry in files if entry.has_optimizer or not entry.parsed.is_copy]
     state = [entry for entry in files if not entry.is_extra]
+    created = folder.modified or max((entry.modified for entry in files), default=0)  # A prefix has no time.
     return Checkpoint(
         folder.path,
         position,
         _sort_main_first(files),
-        modified=max((entry.modified or folder.modified for entry in state), default=folder.modified),
+        modified=max((entry.modified or created for entry in state), default=created),
         home=folder.path.rpartition("/")[0],
         is_folder=True,
         named=position,

@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -20,8 +21,10 @@ from trainmedic.checkpoints.discovery.pattern import Pattern
 from trainmedic.checkpoints.formats import tensor_bundle, unsupported
 from trainmedic.checkpoints.formats.base import HEAD_BYTES, Holds
 from trainmedic.checkpoints.layouts import LAYOUTS, megatron
+from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.reports import STATE_FOLDER, UNPUBLISHED_STATE_FOLDER
-from trainmedic.checkpoints.storage.base import FolderChanged, Readable, TooLarge
+from trainmedic.checkpoints.storage.base import DirEntry, FolderChanged, Readable, Storage, TooLarge, get_etag
+from trainmedic.checkpoints.storage.folder_storage import FolderStorage
 
 COMPARED_SAVES = 2  # This many older saves are listed only so that the newest can be compared with them.
 _NEWEST_BY_TIME = 2
@@ -46,7 +49,7 @@ class OlderSaves:
 
 
 def find_older_saves(
-    dirents: Iterable[os.DirEntry[str]], newest: int, find_step: Callable[[str, bool], int | None], *, is_enclosed: bool
+    dirents: Iterable[DirEntry], newest: int, find_step: Callable[[str, bool], int | None], *, is_enclosed: bool
 ) -> OlderSaves:
     """`find_step` asks the pattern. An enclosed folder may be one save, so a bare number in it may be a rank."""
     series: defaultdict[str, defaultdict[_Number, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -91,10 +94,17 @@ class Listing:
 
 
 def list_folder(
-    root: Path, pattern: Pattern | None, cache: HeaderCache, *, newest: int | None = None, limit: int | None = None
+    root: Storage,
+    pattern: Pattern | None,
+    cache: HeaderCache,
+    rejections: Rejections,
+    *,
+    newest: int | None = None,
+    limit: int | None = None,
+    max_folders: int | None = None,
 ) -> Listing:
     """`newest` is how many saves of each series to list. Raises OSError only for the root itself."""
-    walker = _FolderWalker(root, pattern, cache, newest)
+    walker = _FolderWalker(root, pattern, cache, rejections, newest, max_folders)
     entries: list[FileEntry] = []
     for entry in walker.walk((), FileEntry("", EntryKind.FOLDER), _Scope()):
         entries.append(entry)
@@ -118,10 +128,13 @@ class _Scope:
 
 @dataclass(frozen=True)
 class _FolderWalker:
-    root: Path
+    root: Storage
     pattern: Pattern | None
     cache: HeaderCache
+    rejections: Rejections
     newest: int | None
+    max_folders: int | None
+    walked: set[tuple[str, ...]] = field(default_factory=set)
     left_out: dict[tuple[str, ...], str] = field(default_factory=dict)
     is_data: dict[tuple[str, ...], bool] = field(default_factory=dict)  # The key is a folder and a name's template.
     data_files: Counter[tuple[str, ...]] = field(default_factory=Counter)  # The key is a folder.
@@ -129,6 +142,10 @@ class _FolderWalker:
     def walk(self, parents: tuple[str, ...], entry: FileEntry, above: _Scope) -> Iterator[FileEntry]:
         if len(parents) > MAX_DEPTH:
             raise TooLarge(f"{parents[0]} holds folders nested more than {MAX_DEPTH} deep.")
+        if self.max_folders is not None:
+            self.walked.add(parents)
+            if len(self.walked) > self.max_folders:
+                raise TooLarge(f"There are more than {self.max_folders} folders.")
         numbered = not above.has_tensor_names and names.parse_folder_position(entry.name) is not None
         wanted = not self.pattern or above.is_matched or entry.step is not None
         try:
@@ -149,7 +166,7 @@ class _FolderWalker:
             pointers,
             above.is_oldest,
         )
-        with os.scandir(self.root.joinpath(*parents)) as dirents:
+        with self._scan(parents) as dirents:
             for dirent in dirents:
                 parts = (*parents, dirent.name)
                 save = names.mask_ranks(dirent.name) if older.oldest or older.left_out else ""
@@ -167,12 +184,20 @@ class _FolderWalker:
                     step = None if scope.is_matched else self._match_step(parts, is_folder=False)
                     yield mark_unreadable(self.root, FileEntry("/".join(parts), EntryKind.UNREADABLE, step=step), error)
 
+    def _scan(self, parents: tuple[str, ...]) -> AbstractContextManager[Iterable[DirEntry]]:
+        return self._scan_unrejected(parents) if self.rejections else self.root.scan("/".join(parents))
+
+    @contextmanager
+    def _scan_unrejected(self, parents: tuple[str, ...]) -> Iterator[Iterable[DirEntry]]:
+        with self.root.scan("/".join(parents)) as dirents:
+            yield (each for each in dirents if not self.rejections.is_rejected("/".join((*parents, each.name))))
+
     def _find_landmarks(
         self, parents: tuple[str, ...], above: _Scope
     ) -> tuple[tuple[str, ...], frozenset[str], frozenset[str]]:
         """Returns the folder's layouts, the prefixes of its TensorFlow shards, and its pointer files."""
         landmarks, bundles, pointers = set(), set(), set()
-        with os.scandir(self.root.joinpath(*parents)) as dirents:
+        with self._scan(parents) as dirents:
             for dirent in dirents:
                 if layouts.LANDMARKS.fullmatch(dirent.name):
                     landmarks.add(dirent.name)
@@ -194,14 +219,14 @@ class _FolderWalker:
             return self._match_step((*parents, name), is_folder=is_folder)
 
         try:
-            with os.scandir(self.root.joinpath(*parents)) as dirents:
+            with self._scan(parents) as dirents:
                 return find_older_saves(
                     dirents, self.newest, find_step, is_enclosed=is_a_save or above.is_in_step_folder
                 )
         except FileNotFoundError:
             raise FolderChanged("/".join(parents)) from None
 
-    def _list_entry(self, parts: tuple[str, ...], dirent: os.DirEntry[str], scope: _Scope) -> Iterator[FileEntry]:
+    def _list_entry(self, parts: tuple[str, ...], dirent: DirEntry, scope: _Scope) -> Iterator[FileEntry]:
         is_folder = dirent.is_dir(follow_symlinks=False)
         if not is_folder and (note := self._read_pointer_or_marker(parts, dirent, scope)):
             yield note
@@ -219,9 +244,7 @@ class _FolderWalker:
         if kind:
             yield _build_entry(parts, kind, dirent, step, is_oldest=scope.is_oldest)
 
-    def _read_pointer_or_marker(
-        self, parts: tuple[str, ...], dirent: os.DirEntry[str], scope: _Scope
-    ) -> FileEntry | None:
+    def _read_pointer_or_marker(self, parts: tuple[str, ...], dirent: DirEntry, scope: _Scope) -> FileEntry | None:
         """A trainer says how its saves stand with a marker, a pointer, or a hidden mark of completion."""
         name = dirent.name
         is_marker = names.parse_marker(name) is not None and not scope.has_tensor_names
@@ -234,7 +257,7 @@ class _FolderWalker:
         entry = _build_entry(parts, EntryKind.POINTER, dirent, None)
         if entry.is_link:
             is_alias = is_pointer and _is_alias(self.root, parts)
-            return replace(entry, target=os.readlink(dirent.path)) if is_alias else None  # noqa: PTH115
+            return replace(entry, target=self.root.read_link(entry.path)) if is_alias else None
         if name == megatron.BRIDGE_POINTER:
             return entry if megatron.LAYOUT.pointer in scope.pointers or entry.size <= _SMALL_BYTES else None
         if not dirent.is_file(follow_symlinks=False) or entry.size > _NOTE_BYTES:
@@ -274,14 +297,14 @@ class _FolderWalker:
         steps = (self.pattern.match_step(spelling, is_folder=is_folder) for spelling in spellings)
         return next((step for step in steps if step is not None), None)
 
-    def _classify_matched(self, parts: tuple[str, ...], dirent: os.DirEntry[str]) -> EntryKind | None:
+    def _classify_matched(self, parts: tuple[str, ...], dirent: DirEntry) -> EntryKind | None:
         if dirent.is_symlink():
             return None if _is_alias(self.root, parts) else EntryKind.LINK
         if not dirent.is_file(follow_symlinks=False):
             return None
         return EntryKind.EXTRA if dirent.name.endswith(".meta") else EntryKind.STATE
 
-    def _classify(self, parts: tuple[str, ...], dirent: os.DirEntry[str], scope: _Scope) -> EntryKind | None:
+    def _classify(self, parts: tuple[str, ...], dirent: DirEntry, scope: _Scope) -> EntryKind | None:
         name = dirent.name
         if not dirent.is_symlink() and not dirent.is_file(follow_symlinks=False):
             return None
@@ -310,7 +333,7 @@ class _FolderWalker:
             else kind
         )
 
-    def _is_data(self, parts: tuple[str, ...], dirent: os.DirEntry[str], *, is_enclosed: bool) -> bool:
+    def _is_data(self, parts: tuple[str, ...], dirent: DirEntry, *, is_enclosed: bool) -> bool:
         """Data holds no weights, optimizer or step. It is dropped during the walk, since there may be no end of it."""
         name, folder = names.parse(dirent.name), parts[:-1]
         if (
@@ -333,7 +356,7 @@ class _FolderWalker:
         return self.is_data[key]
 
     def _classify_binary(
-        self, parts: tuple[str, ...], dirent: os.DirEntry[str], scope: _Scope, *, is_enclosed: bool
+        self, parts: tuple[str, ...], dirent: DirEntry, scope: _Scope, *, is_enclosed: bool
     ) -> EntryKind | None:
         name, named, extra = (dirent.name, formats.match_name(dirent.name), EntryKind.EXTRA if is_enclosed else None)
         has_suffix = _has_checkpoint_suffix(name)
@@ -388,7 +411,7 @@ def _classify_index(source: Readable) -> _HeadKind:
 
 
 def _build_entry(
-    parts: tuple[str, ...], kind: EntryKind, dirent: os.DirEntry[str], step: int | None, *, is_oldest: bool = False
+    parts: tuple[str, ...], kind: EntryKind, dirent: DirEntry, step: int | None, *, is_oldest: bool = False
 ) -> FileEntry:
     status = dirent.stat(follow_symlinks=False)
     return FileEntry(
@@ -397,6 +420,7 @@ def _build_entry(
         status.st_mtime,
         size=status.st_size,
         modified_ns=status.st_mtime_ns,
+        etag=get_etag(status),
         is_link=dirent.is_symlink(),
         step=step,
         is_oldest=is_oldest,
@@ -417,10 +441,11 @@ def _is_pointer_or_mark(name: str, head_kind: _HeadKind) -> bool:
     return head_kind is _HeadKind.TEXT or (head_kind is _HeadKind.ALMOST_TEXT and name in layouts.POINTERS)
 
 
-def _is_alias(root: Path, parts: tuple[str, ...]) -> bool:
+def _is_alias(root: Storage, parts: tuple[str, ...]) -> bool:
     """An alias only gives another name to something that is listed anyway, or that is gone."""
-    link = root.joinpath(*parts)
-    target, inside = Path(os.path.realpath(link)), os.path.realpath(root)
+    assert isinstance(root, FolderStorage)  # Nothing else has links.
+    link = root.path.joinpath(*parts)
+    target, inside = Path(os.path.realpath(link)), os.path.realpath(root.path)
     if not target.is_relative_to(inside):
         # An absolute link to a sibling may have been written where the volume had another mount point.
         return target.name != link.name and os.path.lexists(link.parent / target.name) and not os.path.lexists(target)

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import accumulate
-from pathlib import Path
 
 from trainmedic.checkpoints.discovery import names
 from trainmedic.checkpoints.formats.base import FileSummary, Holds, Position
-from trainmedic.checkpoints.storage.base import describe_error, find_denied_owner
+from trainmedic.checkpoints.storage.base import Storage, describe_error
 
 
 class EntryKind(Enum):
@@ -31,6 +30,7 @@ class FileEntry:
     error: str = ""
     size: int = 0
     modified_ns: int = 0
+    etag: str = ""  # Only an object in a store has one.
     denied_owner: int | None = None
     is_link: bool = False
     layouts: tuple[str, ...] = ()  # These layouts take this folder for one save.
@@ -175,8 +175,8 @@ def group_by_series(checkpoints: Iterable[Checkpoint]) -> list[list[Checkpoint]]
     return list(series.values())
 
 
-def mark_unreadable(root: Path, entry: FileEntry, error: OSError) -> FileEntry:
-    owner = find_denied_owner(root, entry.path, error)
+def mark_unreadable(root: Storage, entry: FileEntry, error: OSError) -> FileEntry:
+    owner = root.find_denied_owner(entry.path, error)
     return replace(entry, kind=EntryKind.UNREADABLE, error=describe_error(error), denied_owner=owner)
 
 

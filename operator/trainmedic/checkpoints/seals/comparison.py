@@ -10,7 +10,6 @@ import stat
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from pathlib import Path
 
 import xxhash
 
@@ -21,9 +20,7 @@ from trainmedic.checkpoints.formats import UNKNOWN, torch_dcp
 from trainmedic.checkpoints.formats.base import FileResult
 from trainmedic.checkpoints.reports import DAMAGED_VERDICTS
 from trainmedic.checkpoints.seals.store import Ranges, Seal, SealedFile
-from trainmedic.checkpoints.storage.base import Fingerprint
-from trainmedic.checkpoints.storage.file_reader import FileReader, open_reader
-from trainmedic.checkpoints.storage.folders import look_up
+from trainmedic.checkpoints.storage.base import Fingerprint, Reader, Storage
 
 _SEARCHED_BYTES = 1 << 16  # The search hashes the block again for each flip of each byte.
 _FLIPS = (*(1 << bit for bit in range(8)), 0xFF)
@@ -36,27 +33,27 @@ _WORD_BYTES = 8  # So few bytes in an unwritten range are damage, and not a writ
 class Rereader:
     """Makes the few reads that a comparison needs beyond a fingerprint. Each may raise OSError or FolderChanged."""
 
-    root: Path
+    root: Storage
     direct: bool = False
 
     def fingerprint(self, path: str) -> Fingerprint | None:
         """Returns None if the file is gone."""
-        if not (status := look_up(self.root, path)) or not stat.S_ISREG(status.st_mode):
+        if not (status := self.root.look_up(path)) or not stat.S_ISREG(status.st_mode):
             return None
-        with open_reader(self.root, path, direct=self.direct) as reader:
+        with self.root.open(path, direct=self.direct) as reader:
             reader.start_fingerprint()
             return reader.fingerprint()
 
     def has_sealed_start(self, path: str, sealed: SealedFile) -> bool:
         """Says whether each whole block of a file that has shrunk is as it was sealed."""
-        with open_reader(self.root, path, direct=self.direct) as reader:
+        with self.root.open(path, direct=self.direct) as reader:
             whole = sealed.blocks[: reader.size // sealed.block_bytes]
             return all(_hash_block(reader, index, sealed, ())[0] == digest for index, digest in enumerate(whole))
 
     def count_filled_bytes(self, path: str, sealed: SealedFile, changed: list[int]) -> int:
         """Counts the bytes of its unwritten ranges that were set since sealing, or returns 0 if more has changed."""
         filled = 0
-        with open_reader(self.root, path, direct=self.direct) as reader:
+        with self.root.open(path, direct=self.direct) as reader:
             for index in changed:
                 digest, count = _hash_block(reader, index, sealed, sealed.unwritten_ranges)
                 if digest != sealed.blocks[index]:
@@ -66,7 +63,7 @@ class Rereader:
 
     def has_one_byte_changed(self, path: str, sealed: SealedFile) -> bool:
         """Tries every value of every byte, so the file must be one small block."""
-        with open_reader(self.root, path, direct=self.direct) as reader:
+        with self.root.open(path, direct=self.direct) as reader:
             data = bytearray(reader.read(0, sealed.size))
         wanted = int(sealed.digests, 16)
         for offset, actual in enumerate(bytes(data)):
@@ -79,7 +76,7 @@ class Rereader:
 
     def is_like_damage(self, path: str, sealed: SealedFile, changed: list[int]) -> bool | None:
         """Says whether a zeroed page or one flipped bit explains the changes, or None if the blocks are too large."""
-        with open_reader(self.root, path, direct=self.direct) as reader:
+        with self.root.open(path, direct=self.direct) as reader:
             start, length = changed[0] * sealed.block_bytes, (changed[-1] - changed[0] + 1) * sealed.block_bytes
             page = bytes(min(_SPOT_BYTES, sealed.block_bytes))
             if any(page in bytes(chunk) for chunk in reader.chunks(start, min(length, reader.size - start))):
@@ -99,7 +96,7 @@ class Rereader:
         return False
 
 
-def _hash_block(reader: FileReader, index: int, sealed: SealedFile, unwritten_ranges: Ranges) -> tuple[str, int]:
+def _hash_block(reader: Reader, index: int, sealed: SealedFile, unwritten_ranges: Ranges) -> tuple[str, int]:
     """Returns the digest that a block would have with zeros in those ranges, and how many bytes there are not zero."""
     digest, filled, offset = xxhash.xxh3_64(), 0, index * sealed.block_bytes
     for chunk in reader.chunks(offset, sealed.block_bytes):
@@ -115,7 +112,7 @@ def _hash_block(reader: FileReader, index: int, sealed: SealedFile, unwritten_ra
 
 
 class _Change(Enum):
-    NONE = auto()
+    NONE = auto()  # The bytes are the same, or the object is the very version that was sealed.
     UNSEEN = auto()  # The file was only skimmed, and has the size and time that were sealed.
     SILENT = auto()  # The bytes differ, under the same size and time.
     SPOT = auto()  # The time differs, and so does one spot of the bytes.
@@ -204,7 +201,9 @@ def _classify_change(
 ) -> _Change:
     now = finding.fingerprint
     if now is None:
-        return _Change.UNSEEN if untouched else _Change.REWRITE
+        if not untouched:
+            return _Change.REWRITE
+        return _Change.NONE if sealed.etag and rereader.root.is_remote else _Change.UNSEEN
     if sealed.matches(now):
         return _Change.NONE
     same_time, written_once = now.modified_ns == sealed.modified_ns, numbered and not sealed.extra

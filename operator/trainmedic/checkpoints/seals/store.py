@@ -10,23 +10,21 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from trainmedic.checkpoints.discovery.model import Checkpoint, list_prefixes
+from trainmedic.checkpoints.discovery.model import Checkpoint, FileEntry, list_prefixes
 from trainmedic.checkpoints.reports import STATE_FOLDER, compact_json, decoding, expect, require_inside
-from trainmedic.checkpoints.storage.base import Fingerprint, block_bytes
-from trainmedic.checkpoints.storage.folders import open_folder, read_file, rename, write_file
+from trainmedic.checkpoints.storage.base import DRAFT_PREFIX, Fingerprint, FolderChanged, StoreError, block_bytes
+from trainmedic.checkpoints.storage.locations import Location, open_storage
 
 VERSION = 1
 MAX_UNWRITTEN_RANGES = 64
 _DIGEST_LENGTH = 16
 _HEX = re.compile(r"[0-9a-f]*")
-SEALS = (STATE_FOLDER, "seals")
+SEALS = f"{STATE_FOLDER}/seals"
 _MAX_BYTES = 128 << 20  # This is enough for the most files that a folder may hold.
-_DRAFT = ".draft-"
 _DRAFT_TIMEOUT = 3600
 
 Ranges = tuple[tuple[int, int], ...]  # The ranges are in order, and each excludes its end.
@@ -43,10 +41,13 @@ class SealedFile:
     digests: str  # The blocks' digests are joined, since a tuple of strings would take five times the memory.
     extra: bool = False
     unwritten_ranges: Ranges = ()  # The writer may not have reached these holes and trailing zeros yet.
+    etag: str = ""
+    version_id: str = ""
 
     @classmethod
     def of(cls, fingerprint: Fingerprint, *, extra: bool, unwritten_ranges: Ranges = ()) -> "SealedFile":
-        return cls(fingerprint.size, fingerprint.modified_ns, "".join(fingerprint.blocks), extra, unwritten_ranges)
+        digests, etag, version_id = "".join(fingerprint.blocks), fingerprint.etag, fingerprint.version_id
+        return cls(fingerprint.size, fingerprint.modified_ns, digests, extra, unwritten_ranges, etag, version_id)
 
     @property
     def block_bytes(self) -> int:
@@ -55,6 +56,10 @@ class SealedFile:
     @property
     def blocks(self) -> tuple[str, ...]:
         return tuple(self.digests[at : at + _DIGEST_LENGTH] for at in range(0, len(self.digests), _DIGEST_LENGTH))
+
+    def is_untouched(self, entry: FileEntry) -> bool:
+        """An object that is read through a mount shows no ETag."""
+        return (self.size, self.modified_ns) == (entry.size, entry.modified_ns) and entry.etag in ("", self.etag)
 
     def matches(self, fingerprint: Fingerprint) -> bool:
         return fingerprint.size == self.size and "".join(fingerprint.blocks) == self.digests
@@ -67,11 +72,11 @@ class Seal:
     non_finite: tuple[str, ...] | None = None  # These tensors held NaN or infinity. None means no scan.
 
     def find_untouched(self, checkpoint: Checkpoint) -> set[str]:
-        """Returns the checkpoint's files that still have the size and the time that they were sealed with."""
+        """Returns the checkpoint's files that still have the size, time and ETag that they were sealed with."""
         return {
             entry.path
             for entry in checkpoint.entries
-            if (file := self.files.get(entry.path)) and (file.size, file.modified_ns) == (entry.size, entry.modified_ns)
+            if (file := self.files.get(entry.path)) and file.is_untouched(entry)
         }
 
     def encode(self) -> bytes:
@@ -82,6 +87,8 @@ class Seal:
                 "blocks": file.digests,
                 "extra": file.extra,
                 "blanks": file.unwritten_ranges,
+                **({"etag": file.etag} if file.etag else {}),
+                **({"versionId": file.version_id} if file.version_id else {}),
             }
             for path, file in sorted(self.files.items())
         }
@@ -141,6 +148,8 @@ def _parse_file(value: object) -> SealedFile:
         digests,
         expect(fields["extra"], bool),
         tuple((start, end) for start, end in unwritten_ranges),
+        expect(fields.get("etag", ""), str),
+        expect(fields.get("versionId", ""), str),
     )
 
 
@@ -153,8 +162,8 @@ class SealLookup:
 
 
 class SealStore:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Location) -> None:
+        self._root = open_storage(root)
         self._checkpoints: Sequence[Checkpoint] = ()
         self._strays: dict[str, Seal] | None = None
 
@@ -165,7 +174,7 @@ class SealStore:
     def find(self, checkpoint: Checkpoint) -> SealLookup:
         if checkpoint.is_unmatched:  # It is listed to stop the job, and not to be read.
             return SealLookup()
-        found = self._load(file_name(checkpoint.path))
+        found = self.load(checkpoint.path)
         if found.seal or found.note:
             return found
         # Sibling files go by the name of the main one, which may be the very one that is lost.
@@ -176,36 +185,35 @@ class SealStore:
             next((self._strays[entry.path] for entry in checkpoint.entries if entry.path in self._strays), None)
         )
 
+    def load(self, checkpoint: str) -> SealLookup:
+        return self._load(file_name(checkpoint))
+
     def save(self, seal: Seal, replacing: Seal | None) -> None:
-        with open_folder(self._root, SEALS, create=True) as folder:
-            write_file(folder, file_name(seal.checkpoint), seal.encode(), draft=f"{_DRAFT}{os.urandom(8).hex()}")
-            if replacing and replacing.checkpoint != seal.checkpoint:
-                with suppress(FileNotFoundError):
-                    os.unlink(file_name(replacing.checkpoint), dir_fd=folder)
+        self._root.write_file(f"{SEALS}/{file_name(seal.checkpoint)}", seal.encode())
+        if replacing and replacing.checkpoint != seal.checkpoint:
+            with suppress(FileNotFoundError):
+                self._root.remove(f"{SEALS}/{file_name(replacing.checkpoint)}")
 
     def prune(self) -> None:
         """Removes the seals of checkpoints that are gone, and drafts that a killed writer left."""
-        for name in self._list_unexpected():
-            with suppress(OSError), open_folder(self._root, SEALS) as folder:
-                if self._is_obsolete(folder, name):
-                    os.unlink(name, dir_fd=folder)
+        with suppress(StoreError):  # The credentials may not allow deleting, and the next one would fare no better.
+            for name in self._list_unexpected():
+                with suppress(OSError, FolderChanged):
+                    if self._is_obsolete(name):
+                        self._root.remove(f"{SEALS}/{name}")
 
-    def move_along(self, moved: Collection[str], into: Sequence[str]) -> None:
+    def move_along(self, moved: Collection[str], into: str) -> None:
         """Takes the seals of what a rollback moved to where they still apply."""
         paths = set(moved)
         for name in self._list_names() if paths else ():
             seal = self._load(name).seal
             if seal and any(paths.intersection(list_prefixes(path)) for path in seal.files) and self._has_left(seal):
-                with (
-                    open_folder(self._root, SEALS) as here,
-                    open_folder(self._root, [*into, *SEALS], create=True) as there,
-                ):
-                    rename(here, name, there, name)
+                self._root.move(f"{SEALS}/{name}", f"{into}/{SEALS}/{name}")
 
-    def _is_obsolete(self, folder: int, name: str) -> bool:
-        if name.startswith(_DRAFT):
-            age = time.time() - os.stat(name, dir_fd=folder, follow_symlinks=False).st_mtime
-            return age > _DRAFT_TIMEOUT
+    def _is_obsolete(self, name: str) -> bool:
+        if name.startswith(DRAFT_PREFIX):
+            status = self._root.look_up(f"{SEALS}/{name}")
+            return status is not None and time.time() - status.st_mtime > _DRAFT_TIMEOUT
         found = self._load(name)
         if found.seal:
             return self._has_left(found.seal)
@@ -217,15 +225,14 @@ class SealStore:
 
     def _is_gone(self, path: str) -> bool:
         try:
-            (self._root / path).lstat()
+            self._root.identify(path)
         except OSError as error:
             return isinstance(error, FileNotFoundError | NotADirectoryError)
         return False
 
     def _list_names(self) -> list[str]:
         try:
-            with open_folder(self._root, SEALS) as folder:
-                return sorted(os.listdir(folder))  # noqa: PTH208 (a descriptor)
+            return sorted(self._root.list_names(SEALS))
         except OSError:
             return []
 
@@ -236,8 +243,7 @@ class SealStore:
 
     def _load(self, name: str) -> SealLookup:
         try:
-            with open_folder(self._root, SEALS) as folder:
-                seal = Seal.decode(read_file(folder, name, _MAX_BYTES))
+            seal = Seal.decode(self._root.read_file(f"{SEALS}/{name}", _MAX_BYTES))
         except FileNotFoundError:
             return SealLookup()
         except OSError as error:

@@ -1,14 +1,16 @@
-"""Defines what formats know of storage: its errors, something readable, and the fingerprint of a file's bytes."""
+"""Defines the storage that holds a run, its errors, something readable, and the fingerprint of a file's bytes."""
 
 import io
-from collections.abc import Iterator
-from contextlib import suppress
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import xxhash
 
+DRAFT_PREFIX = ".draft-"  # A killed writer may leave such a file in trainmedic's own folder.
 _MIN_BLOCK_BYTES = 1024
 _MAX_BLOCKS = 32
 
@@ -21,17 +23,19 @@ class TooLarge(Exception):
     """The folder is past a limit. The message is a sentence for a person."""
 
 
-def describe_error(error: OSError) -> str:
+class StoreError(Exception):
+    """An object store gave no answer that can be used. The message names the cause, and holds no credential.
+
+    It is no OSError, so it passes every handler that would blame one file, and nothing is judged on half a view.
+    """
+
+    def __init__(self, cause: str, *, is_denied: bool = False) -> None:
+        super().__init__(cause)
+        self.strerror, self.is_denied = cause, is_denied
+
+
+def describe_error(error: OSError | StoreError) -> str:
     return f"cannot be read: {error.strerror or error}"
-
-
-def find_denied_owner(root: Path, path: str, error: OSError) -> int | None:
-    """Returns the UID that owns what may not be read, or else that of the nearest folder above it."""
-    if isinstance(error, PermissionError):
-        for candidate in (root / path, *(root / path).parents):
-            with suppress(OSError):
-                return candidate.lstat().st_uid
-    return None
 
 
 class Readable(Protocol):
@@ -43,6 +47,160 @@ class Readable(Protocol):
 
     def chunks(self, offset: int, length: int) -> Iterator[memoryview]:
         """Reads bulk data. Each chunk is valid until the next is asked for, here or in another call."""
+
+
+class Reader(Readable, Protocol):
+    """Reads one version of a file, and can fingerprint it in the same pass."""
+
+    def start_fingerprint(
+        self,
+        on_bytes: Callable[[int], None] | None = None,
+        on_data: Callable[[memoryview], None] | None = None,
+        *,
+        read_ahead: bool = False,
+    ) -> None:
+        """From now on nothing is skipped, so ask for chunks in the order of the file."""
+
+    def fingerprint(self) -> "Fingerprint":
+        """Reads whatever the format left unread."""
+
+
+class Status(Protocol):
+    """This is the part of `os.stat_result` that an object has too."""
+
+    @property
+    def st_mode(self) -> int: ...
+    @property
+    def st_size(self) -> int: ...
+    @property
+    def st_mtime(self) -> float: ...
+    @property
+    def st_mtime_ns(self) -> int: ...
+
+
+class DirEntry(Protocol):
+    """This is the part of `os.DirEntry` that an object has too. A folder's own entries are used as they are."""
+
+    @property
+    def name(self) -> str: ...
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool: ...
+    def is_file(self, *, follow_symlinks: bool = True) -> bool: ...
+    def is_symlink(self) -> bool: ...
+    def stat(self, *, follow_symlinks: bool = True) -> Status: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectEntry:
+    """This is both the `DirEntry` and the `Status` of an object or a prefix. A prefix has no time."""
+
+    name: str
+    st_size: int = 0
+    st_mtime_ns: int = 0
+    etag: str = ""
+    version_id: str = ""  # A listing gives none.
+    is_prefix: bool = False
+
+    @property
+    def st_mode(self) -> int:
+        return stat.S_IFDIR if self.is_prefix else stat.S_IFREG
+
+    @property
+    def st_mtime(self) -> float:
+        return self.st_mtime_ns / 1e9
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self.is_prefix
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return not self.is_prefix
+
+    def is_symlink(self) -> bool:
+        return False
+
+    def stat(self, *, follow_symlinks: bool = True) -> "ObjectEntry":
+        return self
+
+
+def get_etag(status: Status) -> str:
+    """Only an object has one. Its bytes cannot change under it, as a file's can under its size and time."""
+    return status.etag if isinstance(status, ObjectEntry) else ""
+
+
+class Storage(ABC):
+    """Holds one run. Paths are relative to its root, whose own path is "".
+
+    Methods raise OSError as the file system would. In an object store any of them may also raise StoreError, or
+    FolderChanged for an object that is no longer as it was listed.
+    """
+
+    is_remote: bool  # Each listing and each read is a request, which takes a round trip and may be billed.
+    parts: tuple[str, ...]  # These names lead to the root.
+
+    def __str__(self) -> str:
+        return self.locate("")
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.identify(path)
+        except OSError:
+            return False
+        return True
+
+    @abstractmethod
+    def locate(self, path: str) -> str:
+        """Returns the path or the URL that a loader takes."""
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Forgets what has been listed."""
+
+    @abstractmethod
+    def scan(self, folder: str) -> AbstractContextManager[Iterable[DirEntry]]:
+        """Lists a folder that a listing has shown."""
+
+    @abstractmethod
+    def list_names(self, folder: str) -> list[str]:
+        """Lists any folder below the root, trainmedic's own too."""
+
+    @abstractmethod
+    def look_up(self, path: str) -> Status | None: ...
+
+    @abstractmethod
+    def identify(self, path: str) -> Hashable:
+        """Returns a value that any write to the file changes."""
+
+    @abstractmethod
+    def find_owner(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def find_denied_owner(self, path: str, error: OSError) -> int | None:
+        """Returns the UID that owns what may not be read, or else that of the nearest folder above it."""
+
+    @abstractmethod
+    def open(self, path: str, *, direct: bool = False) -> AbstractContextManager[Reader]:
+        """Raises FolderChanged unless it is a file that stays as it is. `direct` reads past any cache."""
+
+    @abstractmethod
+    def read_file(self, path: str, limit: int) -> bytes:
+        """Raises ValueError unless it is a regular file of at most `limit` bytes."""
+
+    @abstractmethod
+    def read_link(self, path: str) -> str: ...
+
+    @abstractmethod
+    def write_file(self, path: str, data: bytes) -> None:
+        """Replaces one of trainmedic's own files in one step."""
+
+    @abstractmethod
+    def write_pointer(self, path: str, content: bytes | str, like: Status | None) -> None:
+        """Replaces a user's file, or a link if `content` is text, in one step. It gets the mode and owner of `like`."""
+
+    @abstractmethod
+    def move(self, path: str, target: str) -> None:
+        """Where nothing can be renamed, the error's number is one of RENAME_UNSUPPORTED."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +280,8 @@ class Fingerprint:
     modified_ns: int
     block_bytes: int
     blocks: tuple[str, ...]
+    etag: str = ""  # Only an object has this, and only one in a bucket that keeps versions has the next.
+    version_id: str = ""
 
     @property
     def digest(self) -> str:

@@ -1,10 +1,9 @@
 """Reads a checkpoint, compares it with its seal and its siblings, and reads again what looks damaged."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Protocol
 
 from trainmedic.api.constants import RESUMABLE_VERDICTS, Verdict
@@ -12,10 +11,12 @@ from trainmedic.checkpoints.discovery.finder import NEWEST_SAVES
 from trainmedic.checkpoints.discovery.model import Checkpoint, mask_position
 from trainmedic.checkpoints.formats import UNKNOWN
 from trainmedic.checkpoints.formats.base import FileResult, Position
+from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, END_OF_TIME, CheckpointInfo
 from trainmedic.checkpoints.seals.comparison import Rereader, SealComparison, apply_seal
 from trainmedic.checkpoints.seals.store import Seal, SealedFile, SealLookup, SealStore
-from trainmedic.checkpoints.storage.base import FolderChanged, describe_error
+from trainmedic.checkpoints.storage.base import FolderChanged, Storage, describe_error
+from trainmedic.checkpoints.storage.locations import Location, open_storage
 from trainmedic.checkpoints.verify.format_checker import FormatChecker
 from trainmedic.checkpoints.verify.results import REJECTED_VERDICTS, CheckpointResult, combine_results, hash_texts
 from trainmedic.checkpoints.verify.siblings import (
@@ -53,22 +54,25 @@ class CheckpointVerifier:
 
     def __init__(
         self,
-        root: Path,
+        root: Location,
         pattern: str | None = None,
         *,
         finite: bool = False,
+        full: bool = False,
         scans_in_full: bool = False,
         trusting: bool = False,
         progress: ProgressListener | None = None,
         threads: int | None = None,
     ) -> None:
         """`finite` says that the run is known to have diverged. Without it or `scans_in_full`, only the start of each
-        tensor is scanned for NaN. `trusting` passes an opaque file that is in doubt, on a person's word.
+        tensor is scanned for NaN. `trusting` passes an opaque file that is in doubt, on a person's word. `full` reads
+        even an object whose version was sealed.
         """
-        self.root = root
-        self.seals = SealStore(root)
-        self._checker = FormatChecker(root, pattern, progress.advance if progress else None, threads)
+        self.root = open_storage(root)
+        self.seals = SealStore(self.root)
+        self._checker = FormatChecker(self.root, pattern, progress.advance if progress else None, threads)
         self._finite = finite
+        self._full = full
         self._scans_in_full = finite or scans_in_full
         self._trusting = trusting
         self._first_saves: dict[str, set[str] | None] = {}  # Each version maps to its tensors that were not finite.
@@ -80,6 +84,10 @@ class CheckpointVerifier:
     @property
     def has_listed_all(self) -> bool:
         return not self._checker.finder.left_out
+
+    @property
+    def rejections(self) -> Rejections:
+        return self._checker.finder.rejections
 
     def find(self, newest: int | None = NEWEST_SAVES) -> list[Checkpoint]:
         """Lists the newest saves of each series, or all of them if it is given None."""
@@ -144,20 +152,24 @@ class CheckpointVerifier:
         return settled and ordinary.result.info.digest != direct.result.info.digest
 
     def _find_skimmable(self, checkpoint: Checkpoint, lookup: SealLookup, quick: bool) -> set[str]:
-        return lookup.seal.find_untouched(checkpoint) if quick and lookup.seal and not self._finite else set()
+        """Bits rot in silence on a volume. A store checks its own, so one reading of a version is enough."""
+        may_skim = quick or (self.root.is_remote and not self._full)
+        return lookup.seal.find_untouched(checkpoint) if may_skim and lookup.seal and not self._finite else set()
 
     def _expect(self, checkpoint: Checkpoint, skim: Collection[str] = ()) -> None:
         if self._progress:
             self._progress.expect(sum(entry.size for entry in checkpoint.entries if entry.path not in skim))
 
-    def _stat_files(self, checkpoint: Checkpoint) -> list[tuple[int, ...] | None]:
-        """Unlike the modification time, the inode and the change time cannot be put back."""
-        return [_stat_file(self.root / entry.path) for entry in checkpoint.entries]
+    def _stat_files(self, checkpoint: Checkpoint) -> list[Hashable]:
+        return [_identify(self.root, entry.path) for entry in checkpoint.entries]
 
     def _read(
         self, checkpoint: Checkpoint, lookup: SealLookup, *, direct: bool = False, skim: Collection[str] = ()
     ) -> CheckpointDetail:
-        findings = self._checker.inspect(checkpoint, direct=direct, finite=self._scans_in_full, skim=skim)
+        unread = _pass_sealed_objects(checkpoint, lookup.seal, skim)
+        findings = self._checker.inspect(
+            checkpoint, direct=direct, finite=self._scans_in_full, skim=skim, unread=unread
+        )
         _require_as_listed(checkpoint, findings)
         sealed = self._apply_seal(checkpoint, findings, lookup.seal, direct)
         adjusted, is_in_doubt = self._check_opaque_sizes(checkpoint, sealed, lookup.seal)
@@ -255,7 +267,7 @@ def build_info(checkpoint: Checkpoint, verdict: Verdict) -> CheckpointInfo:
 
 
 def compute_version(checkpoint: Checkpoint) -> str:
-    texts = sorted(f"{entry.path}\0{entry.size}\0{entry.modified_ns}" for entry in checkpoint.entries)
+    texts = sorted(f"{entry.path}\0{entry.size}\0{entry.modified_ns}{entry.etag}" for entry in checkpoint.entries)
     return hash_texts([checkpoint.path, *texts])[:_SHORT_DIGEST]
 
 
@@ -272,16 +284,26 @@ def _hash_contents(findings: Mapping[str, FileResult]) -> str:
 def _require_as_listed(checkpoint: Checkpoint, findings: Mapping[str, FileResult]) -> None:
     for entry in checkpoint.entries:
         read = findings[entry.path].fingerprint if _is_essential(findings[entry.path]) else None
-        if read and (read.size, read.modified_ns) != (entry.size, entry.modified_ns):
+        if read and (read.size, read.modified_ns, read.etag) != (entry.size, entry.modified_ns, entry.etag):
             raise FolderChanged(entry.path)
 
 
-def _stat_file(path: Path) -> tuple[int, ...] | None:
+def _identify(root: Storage, path: str) -> Hashable:
     try:
-        status = path.lstat()
+        return root.identify(path)
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _pass_sealed_objects(checkpoint: Checkpoint, seal: Seal | None, skim: Collection[str]) -> dict[str, FileResult]:
+    """Not even the headers of a sealed version need a request. The seal makes these results Verified."""
+    if seal is None:
+        return {}
+    return {
+        entry.path: FileResult(UNKNOWN, Verdict.UNCHECKED, extra=file.extra)
+        for entry in checkpoint.entries
+        if entry.etag and entry.path in skim and (file := seal.files.get(entry.path)) and file.is_untouched(entry)
+    }
 
 
 def _find_differences(first: CheckpointDetail, second: CheckpointDetail) -> list[str]:

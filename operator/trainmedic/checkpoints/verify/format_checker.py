@@ -4,11 +4,9 @@ Each file is read once. Indexes come first, because they say how other files mus
 side by side.
 """
 
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from threading import Event, Lock
 
 from trainmedic.api.constants import Verdict
@@ -31,12 +29,14 @@ from trainmedic.checkpoints.formats.base import (
 )
 from trainmedic.checkpoints.formats.non_finite import NonFiniteScan
 from trainmedic.checkpoints.layouts import LAYOUTS
-from trainmedic.checkpoints.storage.base import FolderChanged, Readable, describe_error, find_denied_owner
-from trainmedic.checkpoints.storage.file_reader import FileReader, open_reader
+from trainmedic.checkpoints.rejections import Rejections
+from trainmedic.checkpoints.storage.base import FolderChanged, Readable, Reader, Storage, describe_error
+from trainmedic.checkpoints.storage.locations import Location, open_storage
 from trainmedic.util.text import sanitize
 
 DEFAULT_THREADS = 4  # The count of CPUs does not matter, since on network storage the threads mostly wait.
 _MIN_THREADED_BYTES = 1 << 20  # For smaller files the work is Python's, and threads would only take turns.
+_SMALL_OBJECTS_IN_FLIGHT = 16  # In a store, a small file costs a round trip.
 _DOCUMENT = Format("json", documents.check, is_extra=True)
 _IGNORED = Format(UNKNOWN, lambda *_: pass_unchecked(""), is_extra=True)
 
@@ -44,7 +44,7 @@ _IGNORED = Format(UNKNOWN, lambda *_: pass_unchecked(""), is_extra=True)
 class FormatChecker:
     def __init__(
         self,
-        root: Path,
+        root: Location,
         pattern: str | None = None,
         on_bytes: Callable[[int], None] | None = None,
         threads: int | None = None,
@@ -54,8 +54,8 @@ class FormatChecker:
         `on_bytes` is told how many more bytes were read, by one thread at a time. For each file that gets a
         fingerprint they add up to its size. It may sleep, to throttle, or raise, to give up.
         """
-        self.root = root
-        self.finder = Finder(root, pattern)
+        self.root = open_storage(root)
+        self.finder = Finder(self.root, pattern)
         self.on_bytes = on_bytes
         self.threads = threads or DEFAULT_THREADS
 
@@ -63,13 +63,19 @@ class FormatChecker:
         return self.finder.find(newest)
 
     def inspect(
-        self, checkpoint: Checkpoint, *, direct: bool = False, finite: bool = False, skim: Collection[str] = ()
+        self,
+        checkpoint: Checkpoint,
+        *,
+        direct: bool = False,
+        finite: bool = False,
+        skim: Collection[str] = (),
+        unread: Mapping[str, FileResult] | None = None,
     ) -> dict[str, FileResult]:
         """Reads the checkpoint afresh, and returns a result for each file, by path. Raises FolderChanged.
 
         `direct` reads past the page cache. `finite` scans all of each weight for NaN and infinity, and not only its
         start. The paths in `skim` get checks of structure and size only, so they are Unchecked at best, and have no
-        fingerprint.
+        fingerprint. Those in `unread` get that result, unless they are needed to judge the others or name the format.
         """
         pattern = self.finder.pattern
         is_readable = all(entry.kind is not EntryKind.UNREADABLE for entry in checkpoint.entries)
@@ -77,7 +83,7 @@ class FormatChecker:
             reason = f"looks like a checkpoint, but nothing matches the pattern {pattern.text}"
             unmatched = FileResult(UNKNOWN, Verdict.UNREADABLE, reason, is_supported=False)
             return {each.path: replace(unmatched, extra=each.kind is EntryKind.EXTRA) for each in checkpoint.entries}
-        return _CheckRun(self, checkpoint, direct=direct, finite=finite, skim=frozenset(skim)).check_all()
+        return _CheckRun(self, checkpoint, direct=direct, finite=finite, skim=frozenset(skim)).check_all(unread or {})
 
 
 class _Abandoned(Exception):
@@ -100,7 +106,7 @@ class _CheckRun:
         self._failed = Event()
         self._has_spare_thread = checker.threads > 1
 
-    def check_all(self) -> dict[str, FileResult]:
+    def check_all(self, unread: Mapping[str, FileResult]) -> dict[str, FileResult]:
         named = ((formats.match_name(entry.name), entry) for entry in self._entries.values())
         indexes = [
             (formats.FORMATS.index(format), entry.name, entry.path)
@@ -108,17 +114,22 @@ class _CheckRun:
             if format and format.is_index
         ]
         found = {path: self._check(self._entries[path]) for *_, path in sorted(indexes)}
+        main = next(iter(self._entries), None)
+        found |= {path: result for path, result in unread.items() if path not in found and path != main}
         rest = sorted(
             (entry for path, entry in self._entries.items() if path not in found), key=lambda entry: -entry.size
         )
         large = [entry for entry in rest if entry.size >= _MIN_THREADED_BYTES and entry.path not in self._skim]
         if len(large) > 1 and self._checker.threads > 1:
             self._has_spare_thread = False
-            found |= self._check_in_parallel(large)
+            found |= self._check_in_parallel(large, self._checker.threads)
+        if self._root.is_remote and self._checker.threads > 1:
+            small = [entry for entry in rest if entry.path not in found and entry not in large[:1]]
+            found |= self._check_in_parallel(small, _SMALL_OBJECTS_IN_FLIGHT)
         found |= {entry.path: self._check(entry) for entry in rest if entry.path not in found}
         return {path: found[path] for path in self._entries}
 
-    def _check_in_parallel(self, entries: Sequence[FileEntry]) -> dict[str, FileResult]:
+    def _check_in_parallel(self, entries: Sequence[FileEntry], threads: int) -> dict[str, FileResult]:
         from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and restarts wait for this process.
 
         found: dict[str, FileResult] = {}
@@ -133,7 +144,7 @@ class _CheckRun:
                 self._failed.set()
                 raise
 
-        with ThreadPoolExecutor(self._checker.threads) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             try:
                 list(pool.map(check, entries))
             finally:
@@ -159,10 +170,10 @@ class _CheckRun:
         extra = bool(format and format.is_extra)
         required = extra and (format is not _IGNORED or entry.path in self._digests)
         try:
-            with open_reader(self._root, entry.path, direct=self._direct) as source:
+            with self._root.open(entry.path, direct=self._direct) as source:
                 finding = self._read(entry, source, format)
         except OSError as error:
-            owner = find_denied_owner(self._root, entry.path, error)
+            owner = self._root.find_denied_owner(entry.path, error)
             finding = FileResult(UNKNOWN, Verdict.UNREADABLE, describe_error(error), denied_owner=owner)
         except FolderChanged:
             if required or not extra:
@@ -181,7 +192,7 @@ class _CheckRun:
         around = self._layouts.get(entry.path.rpartition("/")[0], ())
         return _DOCUMENT if any(layout.documents.fullmatch(entry.name) for layout in around) else _IGNORED
 
-    def _read(self, entry: FileEntry, source: FileReader, format: Format | None) -> FileResult:
+    def _read(self, entry: FileEntry, source: Reader, format: Format | None) -> FileResult:
         skim = entry.path in self._skim
         sha256 = None
         if entry.path in self._digests and not skim:
@@ -191,7 +202,8 @@ class _CheckRun:
         if not skim:
             source.start_fingerprint(self._count, sha256.update if sha256 else None, read_ahead=self._has_spare_thread)
         scan = NonFiniteScan(entry.name, is_enabled=not skim, in_full=self._finite)
-        neighbours = IndexedFiles(self._root, self._entries, entry.path.rpartition("/")[0], self._direct)
+        folder, rejections = entry.path.rpartition("/")[0], self._checker.finder.rejections
+        neighbours = IndexedFiles(self._root, rejections, self._entries, folder, self._direct)
         task = CheckRequest(entry.path, neighbours, scan, skim)
         format = format or self._identify(entry, source)
         opaque = False
@@ -277,7 +289,8 @@ def _apply_digest(checked: CheckResult, matches: bool, format: Format) -> CheckR
 class IndexedFiles:
     """Lets an index reach the other files of its checkpoint, and nothing else."""
 
-    root: Path
+    root: Storage
+    rejections: Rejections
     entries: Mapping[str, FileEntry]  # These are the checkpoint's files, by path.
     folder: str  # The index lies in this folder.
     direct: bool
@@ -286,7 +299,9 @@ class IndexedFiles:
         return self._from_root(path) in self.entries
 
     def exists(self, path: str) -> bool:
-        return path.isprintable() and "/" not in path and os.path.lexists(self.root / self._from_root(path))
+        if not path.isprintable() or "/" in path:
+            return False
+        return self.root.exists(self._from_root(path)) and not self.rejections.is_rejected(self._from_root(path))
 
     def require(self, path: str) -> None:
         if self.has(path):
@@ -305,7 +320,7 @@ class IndexedFiles:
         entry = self.entries[self._from_root(path)]
         if entry.is_link or entry.kind is EntryKind.UNREADABLE:
             raise Unsupported(f"names {sanitize(path, 200)}, which is not read")
-        with open_reader(self.root, entry.path, direct=self.direct) as source:
+        with self.root.open(entry.path, direct=self.direct) as source:
             yield source
 
     def _from_root(self, path: str) -> str:

@@ -251,7 +251,7 @@ def test_no_path_in_an_index_leads_out_of_the_folder(tmp_path, monkeypatch, way)
     (index.parent / "link").symlink_to(tmp_path)
     index.write_text(json.dumps({"weight_map": {"w": way.format(outside=outside)}}))
     opened, real = [], os.open
-    monkeypatch.setattr(os, "open", lambda path, *rest: opened.append(str(path)) or real(path, *rest))
+    monkeypatch.setattr(os, "open", lambda path, *rest, **at: opened.append(str(path)) or real(path, *rest, **at))
     found = assessed(tmp_path / "run")[0][1]
     assert "step-300/model.safetensors.index.json" in found.not_read
     assert opened
