@@ -15,6 +15,7 @@ import pytest
 from tests.stores.proxy import BREAK_OFF, HANG_UP
 from tests.unit.checkpoints.runs import SAMPLES, copy_sample, noise, safetensors, seal, torch_file
 from trainmedic.checkpoints.storage import bucket, object_reader
+from trainmedic.checkpoints.storage.base import FolderChanged, StoreError
 from trainmedic.checkpoints.storage.locations import open_storage
 from trainmedic.checkpoints.verifier import choose
 from trainmedic.cli.main import main
@@ -240,6 +241,19 @@ def test_a_terminal_shows_progress(s3):
             shown += data
     assert b"Reading" in shown
     assert b"/9.44M" in shown
+
+
+def test_a_delete_that_fails_within_its_batch_is_not_taken_for_a_lost_connection(s3, az):
+    for run in (s3, az):
+        run.put("seal", b"{}")
+    s3.proxy.intercept = lambda request: (
+        request.headers.pop("authorization") and None if request.method == "POST" else None
+    )
+    with pytest.raises(StoreError, match="denies access"):
+        open_storage(s3.url).remove("seal")
+    az.proxy.intercept = lambda request: az.client.delete("seal") if request.method == "POST" else None
+    with pytest.raises(FolderChanged):
+        open_storage(az.url).remove("seal")
 
 
 def test_a_reader_gives_the_bytes_at_any_offset(s3, monkeypatch):

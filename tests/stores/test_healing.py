@@ -1,6 +1,7 @@
 """The helper's tasks and the sidecar on a URL, where nothing can be renamed."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,9 @@ from tests.unit.checkpoints.scenes import torch_bytes
 from tests.unit.checkpoints.test_sidecar import Sidecar
 from trainmedic.checkpoints.reports import RollbackReport
 from trainmedic.checkpoints.rollback import RollbackError, roll_back
+from trainmedic.checkpoints.sealing import seal_folder
 from trainmedic.checkpoints.storage import bucket
+from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.cli.main import main
 
 DATA = "ckpt-300.data-00000-of-00001"
@@ -112,6 +115,31 @@ def test_deleting_the_record_undoes_a_rejection_and_the_seal_still_applies(s3):
     seal(s3.url)
     s3.client.delete(".trainmedic/rejections/a2.json")
     assert s3.verdicts()["model-300.safetensors"] == "Corrupt"
+
+
+def test_a_save_that_lacks_a_file_is_not_downloaded(s3):
+    for step, ranks in ((100, 4), (200, 3)):
+        for rank in range(1, ranks + 1):
+            s3.put(f"step-{step}/model-{rank:05}-of-00004.safetensors", safetensors(rank, 4 << 20))
+    seal(s3.url)
+    s3.count_read_bytes()
+    report = s3.helper("verify")
+    assert (report.chosen.step, [each.verdict for each in report.rejected]) == (100, ["Incomplete"])
+    assert s3.count_read_bytes() < (16 << 20) / 100
+
+
+def test_readers_at_once_share_one_reading_and_seal(store):
+    size = 0
+    for rank in range(1, 9):
+        store.put(f"step-100/model-{rank:05}-of-00008.safetensors", data := safetensors(rank, 1 << 20))
+        size += len(data)
+    assert seal_folder(store.url, share=Share(3, 4))[0].result == "ShareRead"
+    assert size / 4 <= store.count_read_bytes() < size / 3
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda index: seal_folder(store.url, share=Share(index, 4))[0].result, range(3)))
+    assert "Sealed" in results
+    assert store.count_read_bytes() < 0.8 * size
+    assert store.verdicts() == store.verdicts(full=True) == {"step-100": "Verified"}
 
 
 def test_the_sealed_version_of_an_overwritten_file_is_put_back(versioned, minio, capsys):

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
 from trainmedic.api.constants import RESUMABLE_VERDICTS, Verdict
-from trainmedic.checkpoints.discovery.model import Checkpoint, EntryKind
+from trainmedic.checkpoints.discovery.model import Checkpoint, EntryKind, FileEntry
 from trainmedic.checkpoints.formats import UNKNOWN
 from trainmedic.checkpoints.seals.store import MAX_UNWRITTEN_RANGES, Ranges, Seal, SealedFile
 from trainmedic.checkpoints.storage.base import FolderChanged, Reader, Storage, StoreError, describe_error
@@ -19,20 +19,24 @@ from trainmedic.checkpoints.verify.checkpoint_verifier import (
     QUIET_SECONDS,
     CheckpointDetail,
     CheckpointVerifier,
-    ProgressListener,
     compute_version,
+    merge_shares,
 )
+from trainmedic.checkpoints.verify.progress import ProgressListener
 from trainmedic.checkpoints.verify.results import CheckpointResult
+from trainmedic.checkpoints.verify.shares import Share, SharedFile
 from trainmedic.checkpoints.verify.siblings import SizeCheck, check_size, find_non_finite
 
 _MAX_LISTINGS = 20
 _MIN_UNWRITTEN_BYTES = 64
 _SCAN_BYTES = 1 << 16
+_ROUND = "seal"  # A first reading does not age, so every reader that seals is in the same round.
 
 
 class SealStatus(StrEnum):
     SEALED = "Sealed"
     ALREADY_SEALED = "AlreadySealed"
+    SHARE_READ = "ShareRead"
     SKIPPED = "Skipped"
     FAILED = "Failed"
 
@@ -54,16 +58,17 @@ class SealDraft:
     problem: str = ""  # This says why a checkpoint that can be resumed gets no seal.
 
 
-def draft_seal(verifier: CheckpointVerifier, checkpoint: Checkpoint) -> SealDraft:
+def draft_seal(
+    verifier: CheckpointVerifier, checkpoint: Checkpoint, shared: Mapping[str, SharedFile] | None = None
+) -> SealDraft:
     """Reads the files that are not sealed yet. What is sealed and untouched keeps its digests, right or wrong."""
     old = verifier.seals.find(checkpoint).seal
     untouched = old.find_untouched(checkpoint) if old else set()
-    unwritten_ranges: dict[str, Ranges] = {}
+    unwritten_ranges = {path: file.unwritten_ranges for path, file in (shared or {}).items()}
     for entry in checkpoint.entries:
-        if entry.kind is EntryKind.STATE and entry.path not in untouched and not entry.etag:  # An object is final.
-            with suppress(OSError):  # Verifying the file reports the error.
-                unwritten_ranges[entry.path] = find_unwritten_ranges(verifier.root, entry.path)
-    detail = verifier.verify(checkpoint, quick=True)
+        if entry.path not in untouched and entry.path not in unwritten_ranges:
+            unwritten_ranges[entry.path] = _try_find_unwritten(verifier.root, entry)
+    detail = verifier.verify(checkpoint, quick=True, shared=shared)
     result, lookup = detail.result, detail.lookup
     if result.info.verdict not in RESUMABLE_VERDICTS:
         return SealDraft(result, old)
@@ -76,6 +81,13 @@ def draft_seal(verifier: CheckpointVerifier, checkpoint: Checkpoint) -> SealDraf
     files = {path: old.files[path] for path in untouched} if old else {}
     files |= {path: file for path, file in _read_files(verifier, detail, unwritten_ranges) if path not in files}
     return SealDraft(result, old, Seal(checkpoint.path, files, _merge_non_finite(detail, old if untouched else None)))
+
+
+def _try_find_unwritten(root: Storage, entry: FileEntry) -> Ranges:
+    if entry.kind is EntryKind.STATE and not entry.etag:  # An object appears only once it is whole.
+        with suppress(OSError):  # Verifying the file reports the error.
+            return find_unwritten_ranges(root, entry.path)
+    return ()
 
 
 def _merge_non_finite(detail: CheckpointDetail, extended: Seal | None) -> tuple[str, ...] | None:
@@ -108,21 +120,24 @@ def seal_folder(
     root: Location,
     pattern: str | None = None,
     *,
+    share: Share | None = None,
     progress: ProgressListener | None = None,
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[SealResult]:
     """Returns the results newest first. Raises OSError, TooLarge, FolderChanged or StoreError if it cannot go on."""
-    verifier = CheckpointVerifier(root, pattern, scans_in_full=True, trusting=True, progress=progress)
+    verifier = CheckpointVerifier(root, pattern, scans_in_full=True, trusting=True, progress=progress, round=_ROUND)
     checkpoints = _list(verifier)
     versions = set(map(compute_version, checkpoints))
     if not all(is_sealed(verifier.seals.find(checkpoint).seal, checkpoint) for checkpoint in checkpoints):
         sleep(QUIET_SECONDS)
         checkpoints = _list(verifier)
     quiet = [checkpoint for checkpoint in checkpoints if compute_version(checkpoint) in versions]
-    verifier.announce(quiet, quick=True)
-    done = {checkpoint.path: _seal(verifier, checkpoint) for checkpoint in quiet}
+    if share is None:
+        verifier.announce(quiet, quick=True)
+    done = {checkpoint.path: _seal(verifier, checkpoint, share) for checkpoint in quiet}
     verifier.root.refresh()  # Another process may have sealed a new save since the listing.
     verifier.seals.prune()
+    verifier.shares.prune([each.path for each in checkpoints])
     return [done.get(checkpoint.path) or _skip_as_changing(checkpoint) for checkpoint in checkpoints]
 
 
@@ -138,14 +153,36 @@ def _list(verifier: CheckpointVerifier) -> list[Checkpoint]:
     return verifier.find(None)
 
 
-def _seal(verifier: CheckpointVerifier, checkpoint: Checkpoint) -> SealResult:
+def _draft_with_others(verifier: CheckpointVerifier, checkpoint: Checkpoint, share: Share) -> SealDraft | None:
+    """Returns None until every share has been read. So the reader that finishes last is the one that seals."""
+
+    def has_seal() -> bool:
+        return is_sealed(verifier.seals.find(checkpoint).seal, checkpoint)
+
+    if has_seal():
+        return draft_seal(verifier, checkpoint)
+    if checkpoint.lacks:  # It gets no seal, whatever its files hold.
+        return SealDraft(verifier.skim(checkpoint).result, None)
+    entries = {entry.path: entry for entry in checkpoint.entries}
+    verifier.read_share(checkpoint, share, lambda path: _try_find_unwritten(verifier.root, entries[path]), quick=True)
+    verifier.root.refresh()
+    shares = verifier.load_shares(checkpoint) if verifier.shares.is_complete(checkpoint, share.count) else {}
+    if sum(each.count == share.count for each in shares) < share.count and not has_seal():
+        return None
+    verifier.shares.discard(checkpoint)
+    return draft_seal(verifier, checkpoint, merge_shares(shares))
+
+
+def _seal(verifier: CheckpointVerifier, checkpoint: Checkpoint, share: Share | None) -> SealResult:
     path, step = checkpoint.path, checkpoint.position.number
     try:
-        draft = draft_seal(verifier, checkpoint)
+        draft = _draft_with_others(verifier, checkpoint, share) if share else draft_seal(verifier, checkpoint)
     except FolderChanged:
         return _skip_as_changing(checkpoint)
     except OSError as error:
         return SealResult(path, step, SealStatus.FAILED, f"{path} {describe_error(error)}")
+    if draft is None:
+        return SealResult(path, step, SealStatus.SHARE_READ, f"{path} is not sealed until every share has been read")
     result, verdict = draft.result, draft.result.info.verdict
     if draft.problem:
         return SealResult(path, step, SealStatus.FAILED, f"{path} {draft.problem}")

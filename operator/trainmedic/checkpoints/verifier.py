@@ -1,4 +1,4 @@
-"""Chooses the checkpoint to resume from. It changes nothing, except that `finish` may discard kept copies.
+"""Chooses the checkpoint to resume from. It changes nothing but trainmedic's own copies and shares.
 
 `verify_all` serves `trainmedic verify`, and reads every checkpoint. `choose` reads only as far as the first good one,
 and `probe` reads a single one. A job's helper pods call `prepare`, `undo_attempt` and `finish`, which add what the last
@@ -27,11 +27,13 @@ from trainmedic.checkpoints.storage.locations import Location, open_storage
 from trainmedic.checkpoints.upkeep import is_upkeep_needed
 from trainmedic.checkpoints.verify.checkpoint_verifier import (
     CheckpointVerifier,
-    ProgressListener,
     build_info,
     compute_version,
+    merge_shares,
 )
+from trainmedic.checkpoints.verify.progress import ProgressListener
 from trainmedic.checkpoints.verify.results import CheckpointResult, decide, decide_probe
+from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.checkpoints.versions import OlderVersions
 
 if TYPE_CHECKING:
@@ -79,10 +81,14 @@ def choose(
     full: bool = False,
     finite: bool = False,
     distrust: str | None = None,
+    round: str | None = None,
 ) -> VerifierReport:
     """Checks only as far as the newest checkpoint that can be resumed."""
-    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full or distrust is not None)
-    get_result = cache(lambda checkpoint: verifier.verify(checkpoint, quick=quick).result)
+    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full or distrust is not None, round=round)
+
+    @cache
+    def get_result(checkpoint: Checkpoint) -> CheckpointResult:
+        return verifier.verify(checkpoint, quick=quick, shared=merge_shares(verifier.load_shares(checkpoint))).result
 
     def check_newest(checkpoints: list[Checkpoint]) -> FolderResult:
         report = decide(map(get_result, checkpoints), distrust)
@@ -107,6 +113,29 @@ def probe(root: Location, path: str, pattern: str | None = None, *, finite: bool
         return FolderResult(decide_probe(verifier.verify(checkpoint, twice=True).result) if checkpoint else missing)
 
     return _check_and_report(verifier, check_one, lambda report, _: report != missing, if_missing=missing)
+
+
+def read_share(
+    root: Location,
+    pattern: str | None,
+    share: Share,
+    round: str,
+    *,
+    quick: bool = False,
+    full: bool = False,
+    finite: bool = False,
+    progress: ProgressListener | None = None,
+) -> str | None:
+    """Reads one share of the newest checkpoint that lacks no file, for `choose` in the same round. Returns its path.
+
+    It raises OSError, FolderChanged, TooLarge or StoreError.
+    """
+    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full, progress=progress, round=round)
+    if not (newest := next((each for each in verifier.find() if not each.lacks), None)):
+        return None
+    verifier.read_share(newest, share, lambda _: (), quick=quick)
+    verifier.shares.prune([newest.path])
+    return newest.path
 
 
 def _find_owner(root: Storage, checkpoint: Checkpoint) -> int | None:
@@ -187,11 +216,12 @@ def prepare(
     full: bool = False,
     finite: bool = False,
     distrust: str | None = None,
+    round: str | None = None,
     had_checkpoint: bool = False,
 ) -> VerifierReport:
     """Chooses what the next attempt resumes from, which may be a kept copy. `start` is that of the last attempt."""
     root = open_storage(location)
-    report = choose(root, pattern, quick=quick, full=full, finite=finite, distrust=distrust)
+    report = choose(root, pattern, quick=quick, full=full, finite=finite, distrust=distrust, round=round)
     return _report_store_errors(
         root, report, lambda: _add_copies(root, pattern, start, report, finite, distrust, had_checkpoint)
     )

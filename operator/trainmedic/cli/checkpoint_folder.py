@@ -10,7 +10,8 @@ from trainmedic.checkpoints.discovery.pattern import parse_pattern
 from trainmedic.checkpoints.reports import CheckpointInfo, VerifierOutcome, VerifierReport
 from trainmedic.checkpoints.storage.base import FolderChanged, Storage, StoreError, TooLarge
 from trainmedic.checkpoints.storage.locations import open_storage
-from trainmedic.checkpoints.verify.checkpoint_verifier import ProgressListener
+from trainmedic.checkpoints.verify.progress import BandwidthCap, ProgressListener
+from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.cli.output import UsageError
 from trainmedic.util.text import format_table, sanitize
 
@@ -34,12 +35,23 @@ def validate_pattern(text: str | None) -> str | None:
         raise UsageError(str(error)) from None
 
 
+def parse_share(text: str) -> Share:
+    try:
+        return Share.parse(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
 @contextmanager
-def read_with_progress(root: Storage) -> Iterator[ProgressListener | None]:
+def read_with_progress(root: Storage, max_bandwidth: float | None) -> Iterator[ProgressListener | None]:
     """Shows progress on a terminal, and turns a folder that cannot be listed into a message."""
     bar = _ProgressBar() if sys.stderr.isatty() else None
     try:
-        yield bar
+        listener = bar if max_bandwidth is None else BandwidthCap(max_bandwidth, bar)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    try:
+        yield listener
     except NotADirectoryError:
         raise UsageError(f"{root} is not a folder: name the folder that holds the checkpoints") from None
     except (OSError, StoreError) as error:

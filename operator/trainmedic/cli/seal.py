@@ -10,6 +10,7 @@ from trainmedic.checkpoints.storage.base import Storage
 from trainmedic.cli.checkpoint_folder import (
     format_checkpoint_table,
     parse_folder,
+    parse_share,
     read_with_progress,
     validate_pattern,
 )
@@ -19,6 +20,7 @@ from trainmedic.util.text import sanitize
 _SUMMARY = {
     SealStatus.SEALED: "sealed",
     SealStatus.ALREADY_SEALED: "already sealed",
+    SealStatus.SHARE_READ: "waiting for other shares",
     SealStatus.SKIPPED: "skipped",
     SealStatus.FAILED: "failed",
 }
@@ -30,11 +32,13 @@ _SUMMARY = {
 )
 @click.argument("folder", metavar="DIR", type=PATH)
 @pattern_option
+@click.option("--share", metavar="I/N", help="Be reader I of N, counted from 0. The last to finish seals.")
+@click.option("--max-bandwidth", metavar="MB/S", type=float, help="Read no faster than this.")
 @output_option
-def command(folder: str, pattern: str | None, output: str) -> int:
+def command(folder: str, pattern: str | None, share: str | None, max_bandwidth: float | None, output: str) -> int:
     root, pattern = parse_folder(folder), validate_pattern(pattern)
-    with read_with_progress(root) as progress:
-        results = seal_folder(root, pattern, progress=progress)
+    with read_with_progress(root, max_bandwidth) as progress:
+        results = seal_folder(root, pattern, share=None if share is None else parse_share(share), progress=progress)
 
     counts = Counter(each.result for each in results)
     if output == "json":
@@ -44,8 +48,8 @@ def command(folder: str, pattern: str | None, output: str) -> int:
         summary = ", ".join(f"{counts[result]} {words}" for result, words in _SUMMARY.items() if counts[result])
         ending = f"{summary}." if summary else sanitize(f"Nothing to seal: {root} holds no checkpoint.")
         print(*format_checkpoint_table(("CHECKPOINT", "STEP", "RESULT", "VERDICT", "REASON"), rows), ending, sep="\n")
-    has_sealed = counts[SealStatus.SEALED] or counts[SealStatus.ALREADY_SEALED]
-    return 0 if has_sealed and not counts[SealStatus.FAILED] else 1
+    has_succeeded = counts[SealStatus.SEALED] or counts[SealStatus.ALREADY_SEALED] or counts[SealStatus.SHARE_READ]
+    return 0 if has_succeeded and not counts[SealStatus.FAILED] else 1
 
 
 def _to_json(root: Storage, seal: SealResult) -> dict[str, object]:

@@ -34,12 +34,15 @@ _MAX_LEFT_IN_PLACE = 5
 @click.option("--quick", is_flag=True, help="Check only the structure and sizes of what is sealed.")
 @click.option("--full", is_flag=True, help="In an object store, read what is sealed and unchanged too.")
 @click.option("--finite", is_flag=True, help="The run has diverged, so scan every value and reject any NaN.")
+@click.option("--max-bandwidth", metavar="MB/S", type=float, help="Read no faster than this.")
 @output_option
-def command(folder: str, pattern: str | None, quick: bool, full: bool, finite: bool, output: str) -> int:
+def command(
+    folder: str, pattern: str | None, quick: bool, full: bool, finite: bool, max_bandwidth: float | None, output: str
+) -> int:
     if quick and full:
         raise UsageError("--quick and --full exclude each other")
     root, pattern = parse_folder(folder), validate_pattern(pattern)
-    with read_with_progress(root) as progress:
+    with read_with_progress(root, max_bandwidth) as progress:
         found = verify_all(root, pattern, quick=quick, full=full, finite=finite, progress=progress)
 
     warnings, conclusion = _list_warnings(root, pattern, found), describe_conclusion(root, found.report)

@@ -27,7 +27,7 @@ from trainmedic.checkpoints.storage.locations import Location, open_storage
 NEWEST_SAVES = 4  # This many of each series are listed in a folder that is too large to list whole.
 MAX_ENTRIES = 100_000
 _FEW_ENTRIES = 2_000
-_FEW_PREFIXES = 16  # In a store, each takes a request of its own.
+_FEW_PREFIXES = 20  # In a store, each takes a request of its own.
 _WIDENING_FACTOR = 4
 _MAX_FORMAT_SAMPLES = 4
 

@@ -134,7 +134,7 @@ class _FolderWalker:
     rejections: Rejections
     newest: int | None
     max_folders: int | None
-    walked: set[tuple[str, ...]] = field(default_factory=set)
+    folders: set[tuple[str, ...]] = field(default_factory=set)
     left_out: dict[tuple[str, ...], str] = field(default_factory=dict)
     is_data: dict[tuple[str, ...], bool] = field(default_factory=dict)  # The key is a folder and a name's template.
     data_files: Counter[tuple[str, ...]] = field(default_factory=Counter)  # The key is a folder.
@@ -143,9 +143,7 @@ class _FolderWalker:
         if len(parents) > MAX_DEPTH:
             raise TooLarge(f"{parents[0]} holds folders nested more than {MAX_DEPTH} deep.")
         if self.max_folders is not None:
-            self.walked.add(parents)
-            if len(self.walked) > self.max_folders:
-                raise TooLarge(f"There are more than {self.max_folders} folders.")
+            self._count_folders(parents, self.max_folders)
         numbered = not above.has_tensor_names and names.parse_folder_position(entry.name) is not None
         wanted = not self.pattern or above.is_matched or entry.step is not None
         try:
@@ -183,6 +181,13 @@ class _FolderWalker:
                 except OSError as error:
                     step = None if scope.is_matched else self._match_step(parts, is_folder=False)
                     yield mark_unreadable(self.root, FileEntry("/".join(parts), EntryKind.UNREADABLE, step=step), error)
+
+    def _count_folders(self, parents: tuple[str, ...], limit: int) -> None:
+        """They are counted as they come into view, so that giving up has cost no listing of an old save."""
+        with self.root.scan("/".join(parents)) as dirents:
+            self.folders.update((*parents, each.name) for each in dirents if each.is_dir(follow_symlinks=False))
+        if len(self.folders) > limit:
+            raise TooLarge(f"There are more than {limit} folders.")
 
     def _scan(self, parents: tuple[str, ...]) -> AbstractContextManager[Iterable[DirEntry]]:
         return self._scan_unrejected(parents) if self.rejections else self.root.scan("/".join(parents))

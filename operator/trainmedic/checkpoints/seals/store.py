@@ -64,6 +64,45 @@ class SealedFile:
     def matches(self, fingerprint: Fingerprint) -> bool:
         return fingerprint.size == self.size and "".join(fingerprint.blocks) == self.digests
 
+    def to_json(self) -> dict[str, object]:
+        return {
+            "size": self.size,
+            "modifiedNs": self.modified_ns,
+            "blocks": self.digests,
+            "extra": self.extra,
+            "blanks": self.unwritten_ranges,
+            **({"etag": self.etag} if self.etag else {}),
+            **({"versionId": self.version_id} if self.version_id else {}),
+        }
+
+    @classmethod
+    def from_json(cls, value: object) -> "SealedFile":
+        fields = expect(value, dict)
+        size, digests = expect(fields["size"], int), expect(fields["blocks"], str)
+        if not 0 <= size < 2**63:
+            raise ValueError("a size is out of range")
+        if len(digests) != -(-size // block_bytes(size)) * _DIGEST_LENGTH or not _HEX.fullmatch(digests):
+            raise ValueError("a file's blocks do not fit its size")
+        unwritten_ranges = [expect(blank, list) for blank in expect(fields["blanks"], list)]
+        edges = [expect(edge, int) for blank in unwritten_ranges for edge in blank]
+        if (
+            len(unwritten_ranges) > MAX_UNWRITTEN_RANGES
+            or any(len(blank) != 2 for blank in unwritten_ranges)
+            or edges != sorted(edges)
+        ):
+            raise ValueError("a file's blanks are malformed")
+        if edges and not (edges[0] >= 0 and edges[-1] <= size):
+            raise ValueError("a blank lies outside its file")
+        return cls(
+            size,
+            expect(fields["modifiedNs"], int),
+            digests,
+            expect(fields["extra"], bool),
+            tuple((start, end) for start, end in unwritten_ranges),
+            expect(fields.get("etag", ""), str),
+            expect(fields.get("versionId", ""), str),
+        )
+
 
 @dataclass(frozen=True)
 class Seal:
@@ -80,22 +119,11 @@ class Seal:
         }
 
     def encode(self) -> bytes:
-        files = {
-            path: {
-                "size": file.size,
-                "modifiedNs": file.modified_ns,
-                "blocks": file.digests,
-                "extra": file.extra,
-                "blanks": file.unwritten_ranges,
-                **({"etag": file.etag} if file.etag else {}),
-                **({"versionId": file.version_id} if file.version_id else {}),
-            }
-            for path, file in sorted(self.files.items())
-        }
+        files = {path: file.to_json() for path, file in sorted(self.files.items())}
         fields: dict[str, object] = {"version": VERSION, "checkpoint": self.checkpoint, "files": files}
         if self.non_finite is not None:
             fields["nonFinite"] = self.non_finite
-        return f"{compact_json(fields | {'checksum': _compute_checksum(fields)})}\n".encode()
+        return f"{compact_json(fields | {'checksum': compute_checksum(fields)})}\n".encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Seal":
@@ -103,18 +131,18 @@ class Seal:
         with decoding(data, "seal") as fields:
             if expect(fields["version"], int) != VERSION:
                 raise UnknownVersion(f"it has version {fields['version']}")
-            if fields.pop("checksum") != _compute_checksum(fields):
+            if fields.pop("checksum") != compute_checksum(fields):
                 raise ValueError("it fails its checksum")
             return cls(
                 _parse_path(fields["checkpoint"]),
-                {_parse_path(path): _parse_file(file) for path, file in expect(fields["files"], dict).items()},
+                {_parse_path(path): SealedFile.from_json(file) for path, file in expect(fields["files"], dict).items()},
                 tuple(expect(name, str) for name in expect(fields["nonFinite"], list))
                 if "nonFinite" in fields
                 else None,
             )
 
 
-def _compute_checksum(fields: Mapping[str, Any]) -> str:
+def compute_checksum(fields: Mapping[str, Any]) -> str:
     """It covers the values and not their spelling, so that a seal survives being reformatted."""
     return xxhash.xxh3_64_hexdigest(compact_json(fields, sort_keys=True).encode())
 
@@ -123,34 +151,6 @@ def _parse_path(value: object) -> str:
     path = require_inside(expect(value, str))
     os.fsencode(path)  # JSON can spell a name that no file can have.
     return path
-
-
-def _parse_file(value: object) -> SealedFile:
-    fields = expect(value, dict)
-    size, digests = expect(fields["size"], int), expect(fields["blocks"], str)
-    if not 0 <= size < 2**63:
-        raise ValueError("a size is out of range")
-    if len(digests) != -(-size // block_bytes(size)) * _DIGEST_LENGTH or not _HEX.fullmatch(digests):
-        raise ValueError("a file's blocks do not fit its size")
-    unwritten_ranges = [expect(blank, list) for blank in expect(fields["blanks"], list)]
-    edges = [expect(edge, int) for blank in unwritten_ranges for edge in blank]
-    if (
-        len(unwritten_ranges) > MAX_UNWRITTEN_RANGES
-        or any(len(blank) != 2 for blank in unwritten_ranges)
-        or edges != sorted(edges)
-    ):
-        raise ValueError("a file's blanks are malformed")
-    if edges and not (edges[0] >= 0 and edges[-1] <= size):
-        raise ValueError("a blank lies outside its file")
-    return SealedFile(
-        size,
-        expect(fields["modifiedNs"], int),
-        digests,
-        expect(fields["extra"], bool),
-        tuple((start, end) for start, end in unwritten_ranges),
-        expect(fields.get("etag", ""), str),
-        expect(fields.get("versionId", ""), str),
-    )
 
 
 @dataclass(frozen=True)

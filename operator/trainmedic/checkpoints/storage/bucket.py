@@ -40,6 +40,8 @@ _ENDPOINT_SUFFIXES = (
     "_BASE_URL",
 )
 _ENDPOINT = re.compile(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", re.ASCII)
+_FAILED_DELETE = re.compile(r"\(code: (?:(\d{3})|([A-Za-z]{1,64}))\)")
+_DELETE_STATUSES = {"AccessDenied": 403, "InternalError": 500, "SlowDown": 503}
 _THROTTLED = frozenset({"SlowDown", "ServerBusy"})
 _EXPIRED = frozenset({"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"})
 _NO_BUCKET = frozenset({"NoSuchBucket", "ContainerNotFound"})
@@ -143,6 +145,8 @@ def _parse_failure(error: Exception) -> tuple[int | None, str]:
     if "Encountered illegal character sequence" in text or "contained empty path segment" in text:
         raise StoreError("a key below it holds '//', '.' or '..' as a folder, or a control character") from None
     status, code = _STATUS.search(text), _CODE.search(text)
+    if not status and (failed := _FAILED_DELETE.search(text)):  # A batch succeeds, and says how each object fared.
+        return int(failed[1] or _DELETE_STATUSES.get(failed[2], 400)), failed[2] or ""
     if not status and "Received redirect" in text:
         return 301, ""
     return int(status[1]) if status else None, code[1] if code else ""

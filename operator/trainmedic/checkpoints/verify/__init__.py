@@ -7,4 +7,6 @@ page cache if it looks bad:
     ../seals/comparison.py  compares those results with the seal
     siblings.py             judges opaque files and NaN by comparison with other saves
     results.py              combines the files' results into one verdict, and the verdicts into a report
+
+shares.py splits the first of those steps among several readers. progress.py follows the bytes, and can cap them.
 """

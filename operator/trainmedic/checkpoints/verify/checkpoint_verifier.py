@@ -1,24 +1,26 @@
 """Reads a checkpoint, compares it with its seal and its siblings, and reads again what looks damaged."""
 
 import time
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import Protocol
 
 from trainmedic.api.constants import RESUMABLE_VERDICTS, Verdict
 from trainmedic.checkpoints.discovery.finder import NEWEST_SAVES
-from trainmedic.checkpoints.discovery.model import Checkpoint, mask_position
-from trainmedic.checkpoints.formats import UNKNOWN
+from trainmedic.checkpoints.discovery.model import Checkpoint, FileEntry, mask_position
+from trainmedic.checkpoints.formats import UNKNOWN, match_name
 from trainmedic.checkpoints.formats.base import FileResult, Position
 from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, END_OF_TIME, CheckpointInfo
 from trainmedic.checkpoints.seals.comparison import Rereader, SealComparison, apply_seal
-from trainmedic.checkpoints.seals.store import Seal, SealedFile, SealLookup, SealStore
+from trainmedic.checkpoints.seals.store import Ranges, Seal, SealedFile, SealLookup, SealStore
 from trainmedic.checkpoints.storage.base import FolderChanged, Storage, describe_error
 from trainmedic.checkpoints.storage.locations import Location, open_storage
 from trainmedic.checkpoints.verify.format_checker import FormatChecker
+from trainmedic.checkpoints.verify.progress import ProgressListener
 from trainmedic.checkpoints.verify.results import REJECTED_VERDICTS, CheckpointResult, combine_results, hash_texts
+from trainmedic.checkpoints.verify.shares import Share, SharedFile, ShareStore, has_passed
 from trainmedic.checkpoints.verify.siblings import (
     NEIGHBOURS,
     SiblingSizes,
@@ -33,13 +35,6 @@ QUIET_SECONDS = 2.0
 _SHORT_DIGEST = 16
 
 
-class ProgressListener(Protocol):
-    def expect(self, count: int) -> None:
-        """This many more bytes will be read."""
-
-    def advance(self, count: int) -> None: ...
-
-
 @dataclass(frozen=True)
 class CheckpointDetail:
     """Holds a result together with the bulky findings that it rests on."""
@@ -47,6 +42,7 @@ class CheckpointDetail:
     result: CheckpointResult
     findings: Mapping[str, FileResult]  # No seal has been applied to these.
     lookup: SealLookup
+    suspects: frozenset[str]  # These files are damaged or have diverged, once the seal has been applied.
 
 
 class CheckpointVerifier:
@@ -63,14 +59,17 @@ class CheckpointVerifier:
         trusting: bool = False,
         progress: ProgressListener | None = None,
         threads: int | None = None,
+        round: str | None = None,
     ) -> None:
         """`finite` says that the run is known to have diverged. Without it or `scans_in_full`, only the start of each
         tensor is scanned for NaN. `trusting` passes an opaque file that is in doubt, on a person's word. `full` reads
-        even an object whose version was sealed.
+        even an object whose version was sealed. What the shares of `round` have passed is not read again.
         """
         self.root = open_storage(root)
         self.seals = SealStore(self.root)
         self._checker = FormatChecker(self.root, pattern, progress.advance if progress else None, threads)
+        self.shares = ShareStore(self.root)
+        self._round = round
         self._finite = finite
         self._full = full
         self._scans_in_full = finite or scans_in_full
@@ -115,21 +114,57 @@ class CheckpointVerifier:
         """Checks only structure and sizes."""
         return self._read(checkpoint, self.seals.find(checkpoint), skim={entry.path for entry in checkpoint.entries})
 
-    def verify(self, checkpoint: Checkpoint, *, quick: bool = False, twice: bool = False) -> CheckpointDetail:
-        """What would be rejected is read again past the page cache. With `twice`, so is what is only Unchecked."""
+    def read_share(
+        self, checkpoint: Checkpoint, share: Share, find_unwritten: Callable[[str], Ranges], *, quick: bool
+    ) -> None:
+        """Reads the share's files, except those that `verify` would skip, and records the ones that pass."""
+        own = share.select(checkpoint) - self._find_skimmable(checkpoint, self.seals.find(checkpoint), quick)
+        others = {entry.path: _pass_unread(entry) for entry in checkpoint.entries if entry.path not in own}
+        self._expect(checkpoint, others)
+        unwritten = {path: find_unwritten(path) for path in own}
+        findings = self._checker.inspect(checkpoint, finite=self._scans_in_full, unread=others)
+        _require_as_listed(checkpoint, findings)
+        passed = {path: SharedFile(findings[path], unwritten[path]) for path in own if has_passed(findings[path])}
+        self.shares.save(checkpoint, self._get_scope(checkpoint), share, passed)
+
+    def load_shares(self, checkpoint: Checkpoint) -> dict[Share, dict[str, SharedFile]]:
+        return {} if self._round is None else self.shares.load(checkpoint, self._get_scope(checkpoint))
+
+    def verify(
+        self,
+        checkpoint: Checkpoint,
+        *,
+        quick: bool = False,
+        twice: bool = False,
+        shared: Mapping[str, SharedFile] | None = None,
+    ) -> CheckpointDetail:
+        """What would be rejected is read again past the page cache. With `twice`, so is what is only Unchecked.
+
+        `shared` has the files that other readers have passed. What they got wrong is read here, so that a misread is
+        always this node's own.
+        """
         lookup = self.seals.find(checkpoint)
-        if skim := self._find_skimmable(checkpoint, lookup, quick):
-            skimmed = self._read(checkpoint, lookup, skim=skim)
+        if self.root.is_remote and checkpoint.lacks and not (self._full or lookup.seal):
+            unfinished = self._skim_unfinished(checkpoint, lookup)
+            if unfinished.result.info.verdict is Verdict.INCOMPLETE:
+                return unfinished
+        skim = self._find_skimmable(checkpoint, lookup, quick)
+        known = {path: file.finding for path, file in (shared or {}).items()}
+        if skim or known:
+            skimmed = self._read(checkpoint, lookup, skim=skim, known=known)
             if skimmed.result.info.verdict not in REJECTED_VERDICTS:
                 return skimmed
-            self._expect(checkpoint)
+            skim = skim - skimmed.suspects if self.root.is_remote else set()
+            known = {path: finding for path, finding in known.items() if path not in skimmed.suspects}
+            self._expect(checkpoint, {*skim, *known})
+        read = partial(self._read, checkpoint, lookup, skim=skim, known=known)
         versions, began_ns = self._stat_files(checkpoint), time.time_ns()
-        first = self._read(checkpoint, lookup)
+        first = read()
         verdict = first.result.info.verdict
         if verdict not in REJECTED_VERDICTS and not (twice and verdict is Verdict.UNCHECKED):
             return first
-        self._expect(checkpoint)
-        second = self._read(checkpoint, lookup, direct=True)
+        self._expect(checkpoint, {*skim, *known})
+        second = read(direct=True)
         differing = _find_differences(first, second)
         if not differing or second.result.info.verdict is Verdict.UNREADABLE:
             return second
@@ -141,6 +176,18 @@ class CheckpointVerifier:
         if certain is None:
             return replace(second, result=_mark_disagreement(second.result, differing[0]))
         return replace(second, result=replace(second.result, misread=certain))
+
+    def _get_scope(self, checkpoint: Checkpoint) -> str:
+        return f"{self._round} {compute_version(checkpoint)} {'scanned' if self._scans_in_full else 'sampled'}"
+
+    def _skim_unfinished(self, checkpoint: Checkpoint, lookup: SealLookup) -> CheckpointDetail:
+        """A store's listing is never stale, so what it shows to be missing needs no download to confirm it."""
+        known = {
+            entry.path: _pass_unread(entry, extra=entry.is_extra)
+            for entry in checkpoint.entries[1:]
+            if match_name(entry.name)
+        }
+        return self._read(checkpoint, lookup, skim={entry.path for entry in checkpoint.entries}, known=known)
 
     def _is_misread(self, ordinary: CheckpointDetail, direct: CheckpointDetail, began_ns: int) -> bool:
         """A misread is certain only if no writer can explain why the first read was damaged and the second intact."""
@@ -164,9 +211,15 @@ class CheckpointVerifier:
         return [_identify(self.root, entry.path) for entry in checkpoint.entries]
 
     def _read(
-        self, checkpoint: Checkpoint, lookup: SealLookup, *, direct: bool = False, skim: Collection[str] = ()
+        self,
+        checkpoint: Checkpoint,
+        lookup: SealLookup,
+        *,
+        direct: bool = False,
+        skim: Collection[str] = (),
+        known: Mapping[str, FileResult] | None = None,
     ) -> CheckpointDetail:
-        unread = _pass_sealed_objects(checkpoint, lookup.seal, skim)
+        unread = {**(known or {}), **_pass_sealed_objects(checkpoint, lookup.seal, skim)}
         findings = self._checker.inspect(
             checkpoint, direct=direct, finite=self._scans_in_full, skim=skim, unread=unread
         )
@@ -191,7 +244,8 @@ class CheckpointVerifier:
             was_sealed=bool(lookup.seal and (sealed.lacks or lookup.seal.files.keys() & damaged)),
             owner=next((owner for owner in denied if owner is not None), None),
         )
-        return CheckpointDetail(result, findings, lookup)
+        suspects = frozenset([*damaged, *(path for path, finding in adjusted.items() if finding.divergence)])
+        return CheckpointDetail(result, findings, lookup, suspects)
 
     def _find_earlier_non_finite(self, checkpoint: Checkpoint, own: Seal | None) -> set[str] | None:
         """A seal is the record of a save that had not diverged. Without one, the series' first save is read."""
@@ -295,13 +349,18 @@ def _identify(root: Storage, path: str) -> Hashable:
         return None
 
 
+def _pass_unread(entry: FileEntry, *, extra: bool = False) -> FileResult:
+    named = match_name(entry.name)
+    return FileResult(named.name if named else UNKNOWN, Verdict.UNCHECKED, extra=extra)
+
+
 def _pass_sealed_objects(checkpoint: Checkpoint, seal: Seal | None, skim: Collection[str]) -> dict[str, FileResult]:
-    """Not even the headers of a sealed version need a request. The seal makes these results Verified."""
+    """A sealed version needs no request, and the seal makes it Verified. The main file is skimmed for its format."""
     if seal is None:
         return {}
     return {
-        entry.path: FileResult(UNKNOWN, Verdict.UNCHECKED, extra=file.extra)
-        for entry in checkpoint.entries
+        entry.path: _pass_unread(entry, extra=file.extra)
+        for entry in checkpoint.entries[1:]
         if entry.etag and entry.path in skim and (file := seal.files.get(entry.path)) and file.is_untouched(entry)
     }
 
@@ -315,3 +374,7 @@ def _find_differences(first: CheckpointDetail, second: CheckpointDetail) -> list
 def _mark_disagreement(result: CheckpointResult, path: str) -> CheckpointResult:
     reason = f"{path} gave different bytes twice: this node's reads disagree"
     return replace(result.with_info(verdict=Verdict.UNREADABLE, reason=reason), has_conflicting_reads=True)
+
+
+def merge_shares(shares: Mapping[Share, Mapping[str, SharedFile]]) -> dict[str, SharedFile]:
+    return {path: file for files in shares.values() for path, file in files.items()}

@@ -75,7 +75,7 @@ class FormatChecker:
 
         `direct` reads past the page cache. `finite` scans all of each weight for NaN and infinity, and not only its
         start. The paths in `skim` get checks of structure and size only, so they are Unchecked at best, and have no
-        fingerprint. Those in `unread` get that result, unless they are needed to judge the others or name the format.
+        fingerprint. Those in `unread` get that result and are not opened, unless they are indexes.
         """
         pattern = self.finder.pattern
         is_readable = all(entry.kind is not EntryKind.UNREADABLE for entry in checkpoint.entries)
@@ -114,8 +114,7 @@ class _CheckRun:
             if format and format.is_index
         ]
         found = {path: self._check(self._entries[path]) for *_, path in sorted(indexes)}
-        main = next(iter(self._entries), None)
-        found |= {path: result for path, result in unread.items() if path not in found and path != main}
+        found |= {path: result for path, result in unread.items() if path not in found}
         rest = sorted(
             (entry for path, entry in self._entries.items() if path not in found), key=lambda entry: -entry.size
         )

@@ -71,7 +71,7 @@ def test_a_seal_with_a_true_checksum_is_still_checked():
     chance, fields = random.Random(3), json.loads(SEAL.encode())
     del fields["checksum"]
     odd = [each for _ in range(ROUNDS) if isinstance(each := with_an_odd_value(fields, chance), dict)]
-    texts = [json.dumps(each | {"checksum": store._compute_checksum(each)}).encode() for each in odd]
+    texts = [json.dumps(each | {"checksum": store.compute_checksum(each)}).encode() for each in odd]
     for result in accepted(Seal.decode, texts):
         assert Seal.decode(result.encode()) == result
         assert file_name(result.checkpoint).endswith(".json")
