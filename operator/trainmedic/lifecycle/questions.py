@@ -7,7 +7,7 @@ from trainmedic.api.constants import ORDER_ANNOTATION, WORKER
 from trainmedic.api.core import Pod
 from trainmedic.diagnosis.stalls import ObservedPod
 from trainmedic.lifecycle.context import JobRun
-from trainmedic.lifecycle.orders import build_run_order, is_told
+from trainmedic.lifecycle.orders import is_told
 from trainmedic.lifecycle.ports import PodPatch
 from trainmedic.supervisor.observations import Observation, Question, Topic
 
@@ -40,10 +40,8 @@ def is_answered(pods: Sequence[Pod], question: Question) -> bool:
 
 
 def ask(run: JobRun, pods: Sequence[Pod], topic: Topic, *, start: int = 0, seconds: int = 0) -> None:
-    """The order keeps its launch, which the cache leaves out."""
+    """The order loses its launch, which a trainer that has started no longer needs."""
     question = Question(int(run.now.timestamp()), topic, start, seconds)
     for pod in pods:
-        replica = run.find_replica(pod)
-        assert pod.order is not None and replica is not None
-        order = replace(pod.order, launch=build_run_order(run, replica).launch, question=question)
-        run.pod_patches.append(PodPatch(pod, {ORDER_ANNOTATION: order.encode()}))
+        assert pod.order is not None
+        run.pod_patches.append(PodPatch(pod, {ORDER_ANNOTATION: replace(pod.order, question=question).encode()}))

@@ -13,6 +13,7 @@ from trainmedic.supervisor.container import list_open_files, list_processes, rea
 
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _IO_COUNTERS = (b"rchar:", b"wchar:", b"read_bytes:")
+_FUSE_WAIT = b"request_wait_answer"
 # These are from linux/sock_diag.h, linux/inet_diag.h and linux/tcp.h.
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO, _LISTEN = 4, 20, 0x301, 2, 10
 _HEADER_BYTES, _MESSAGE_BYTES, _BYTES_ACKED_OFFSET = 16, 72, 120
@@ -46,19 +47,23 @@ def read_processes() -> dict[int, Process]:
 
 def _read_process(pid: int, sockets: Mapping[int, tuple[int, int]]) -> Process:
     fields = _read_stat(f"/proc/{pid}")
-    threads = (_read_stat(f"/proc/{pid}/task/{each}") for each in os.listdir(f"/proc/{pid}/task"))
     counters = (line.split() for line in read_file(f"/proc/{pid}/io").splitlines())
     inodes = (int(path[8:-1]) for path in list_open_files(pid) if path.startswith("socket:["))
     own = {inode: sockets[inode] for inode in inodes if inode in sockets}
     return Process(
         name=read_name(pid),
         parent=int(fields[1]),
-        states=b"".join(each[0] for each in threads if each).decode(),
+        states="".join(_read_state(f"/proc/{pid}/task/{each}") for each in os.listdir(f"/proc/{pid}/task")),
         cpu=sum(map(int, fields[11:15])) / _TICKS_A_SECOND,
         io=sum(int(value) for name, value in counters if name in _IO_COUNTERS),
         traffic={inode: carried for inode, (port, carried) in own.items() if not port},
         ports=tuple(port for port, _ in own.values() if port),
     )
+
+
+def _read_state(thread: str) -> str:
+    """A bucket that is mounted with FUSE uploads a file as it is closed, and the kernel shows that wait as a sleep."""
+    return "D" if read_file(f"{thread}/wchan", 64) == _FUSE_WAIT else b"".join(_read_stat(thread)[:1]).decode()
 
 
 def _read_stat(folder: str) -> list[bytes]:

@@ -1,4 +1,6 @@
 from trainmedic.controller.cache import Cache
+from trainmedic.supervisor.messages import Report, TrainerState
+from trainmedic.supervisor.observations import Observation
 
 JOB = ("team", "job")
 
@@ -40,3 +42,18 @@ def test_a_pod_that_is_labelled_for_another_job_leaves_its_own():
     assert (enqueued, list(cache.pods)) == ([JOB], [("team", "other")])
     cache.remove_pod("a")
     assert (cache.pods, cache.job_of_pod) == ({}, {})
+
+
+def test_output_that_has_buried_a_report_ends_its_silence_but_not_that_of_a_newer_report():
+    cache, _ = with_running_job()
+    cache.upsert_pod(pod("a"))
+    (cached,) = cache.pods[JOB].values()
+    older, newer = (
+        Report(each, TrainerState.RUNNING, 1, observation=Observation(9, is_silent=True)) for each in (2, 4)
+    )
+    cache.upsert_supervisor_report(cached, newer)
+
+    cache.forget_silence(cached, older)
+    assert cache.supervisor_reports["a"] == newer
+    cache.forget_silence(cached, newer)
+    assert cache.supervisor_reports["a"].observation is None

@@ -165,6 +165,13 @@ def test_frozen_collectives_need_no_rhythm():
     assert Watched().go_silent(waiting(0), idle(1), has_rhythm=False).pass_minutes(6).status.incidents[0].rank == 1
 
 
+def test_an_edit_that_spoils_the_template_does_not_keep_the_pods_from_being_asked():
+    driver = Watched().go_silent(waiting(0), idle(1))
+    driver.job = driver.job.replace(spec=driver.job.spec.replace(template={}))
+
+    assert driver.pass_minutes(6).status.incidents[0].rank == 1
+
+
 def test_one_pod_that_writes_speaks_for_the_job():
     driver = Watched(replicas=3).go_silent(idle(0), idle(1)).pass_minutes(60)
 
