@@ -37,19 +37,32 @@ class Process:
 
 def read_processes() -> dict[int, Process]:
     """Traffic is read for each connection, since a pod on its node's network shares the interfaces' counters."""
-    sockets = {inode: (port, carried) for inode, port, carried in _list_sockets()}
+    try:
+        sockets, total = {inode: (port, carried) for inode, port, carried in _list_sockets()}, None
+    except (
+        OSError,
+        struct.error,
+    ):  # A sandbox, or a kernel without tcp_diag, tells only what all of them have carried.
+        sockets, total = {}, _read_total_traffic()
     processes = {}
     for pid in list_processes():
         with suppress(OSError, IndexError, ValueError):
-            processes[pid] = _read_process(pid, sockets)
+            processes[pid] = _read_process(pid, sockets, total)
     return processes
 
 
-def _read_process(pid: int, sockets: Mapping[int, tuple[int, int]]) -> Process:
+def _read_total_traffic() -> int:
+    interfaces = (line.partition(b":")[2].split() for line in read_file("/proc/net/dev").splitlines())
+    return sum(int(each[0]) + int(each[8]) for each in interfaces if each)
+
+
+def _read_process(pid: int, sockets: Mapping[int, tuple[int, int]], total: int | None) -> Process:
     fields = _read_stat(f"/proc/{pid}")
     counters = (line.split() for line in read_file(f"/proc/{pid}/io").splitlines())
-    inodes = (int(path[8:-1]) for path in list_open_files(pid) if path.startswith("socket:["))
+    inodes = [int(path[8:-1]) for path in list_open_files(pid) if path.startswith("socket:[")]
     own = {inode: sockets[inode] for inode in inodes if inode in sockets}
+    if total is not None and inodes:
+        own[0] = (0, total)
     return Process(
         name=read_name(pid),
         parent=int(fields[1]),
@@ -73,16 +86,15 @@ def _read_stat(folder: str) -> list[bytes]:
 def _list_sockets() -> Iterator[tuple[int, int, int]]:
     """Yields each TCP socket's inode, the port that it listens on or 0, and the bytes that it has carried."""
     for family in (_socket.AF_INET, _socket.AF_INET6):
-        with suppress(OSError, struct.error):
-            for message in _dump_sockets(family):
-                port = int.from_bytes(message[4:6], "big") if message[1] == _LISTEN else 0
-                offset, carried = _MESSAGE_BYTES, 0
-                while offset < len(message):
-                    length, kind = struct.unpack_from("HH", message, offset)
-                    if kind == _INFO and length >= _BYTES_ACKED_OFFSET + 20:
-                        carried = sum(struct.unpack_from("=QQ", message, offset + 4 + _BYTES_ACKED_OFFSET))
-                    offset += max(4, length + 3 & ~3)
-                yield struct.unpack_from("I", message, _MESSAGE_BYTES - 4)[0], port, carried
+        for message in _dump_sockets(family):
+            port = int.from_bytes(message[4:6], "big") if message[1] == _LISTEN else 0
+            offset, carried = _MESSAGE_BYTES, 0
+            while offset < len(message):
+                length, kind = struct.unpack_from("HH", message, offset)
+                if kind == _INFO and length >= _BYTES_ACKED_OFFSET + 20:
+                    carried = sum(struct.unpack_from("=QQ", message, offset + 4 + _BYTES_ACKED_OFFSET))
+                offset += max(4, length + 3 & ~3)
+            yield struct.unpack_from("I", message, _MESSAGE_BYTES - 4)[0], port, carried
 
 
 def _dump_sockets(family: int) -> Iterator[bytes]:
@@ -95,6 +107,9 @@ def _dump_sockets(family: int) -> Iterator[bytes]:
             while reply:
                 length, kind = struct.unpack_from("IH", reply)
                 if kind != _BY_FAMILY:
+                    # The last message starts with an error number. A node may have no IPv6.
+                    if struct.unpack_from("i", reply, _HEADER_BYTES)[0] and family == _socket.AF_INET:
+                        raise OSError("the kernel does not list sockets")
                     return
                 yield reply[_HEADER_BYTES:length]
                 reply = reply[length + 3 & ~3 :]

@@ -1,6 +1,7 @@
 """The real supervisor watches real processes, with short times. The controller's functions judge its reports."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 from hack import REPOSITORY
 from hack.kubectl import eventually
 from trainmedic.diagnosis.stalls import ObservedPod, find_blame, find_late_rank, measure_stall
+from trainmedic.supervisor import usage
 from trainmedic.supervisor.messages import MAX_REPORT_BYTES, Report, TrainerState
 from trainmedic.supervisor.observations import Group, Observation, Question, Rank, Topic, Watch
 from trainmedic.supervisor.rhythm import Rhythm
@@ -217,6 +219,16 @@ def test_spinning_and_polling_are_not_work(used, rank, work):
     process = Process("python", 1, "S", 0, 0, {})
 
     assert find_work(Look(0, {2: process}, {2: WAITING}), Look(20, {2: replace(process, **used)}, {2: rank})) == work
+
+
+def test_traffic_is_still_seen_where_the_kernel_lists_no_sockets(monkeypatch):
+    monkeypatch.setattr(usage, "_SOCK_DIAG", 31)  # No kernel has this protocol.
+    monkeypatch.setattr(usage, "list_processes", lambda: [os.getpid()])
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        before = usage.read_processes()[os.getpid()]
+        client.sendall(bytes(9000))
+
+        assert usage.read_processes()[os.getpid()].traffic[0] >= before.traffic[0] + 9000
 
 
 def test_a_job_that_pauses_all_week_causes_few_reports():
