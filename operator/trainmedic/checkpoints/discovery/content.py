@@ -4,7 +4,7 @@ A folder may hold 100,000 files, so only samples are read, and each is read once
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -27,7 +27,9 @@ _MAX_SIZES_SAMPLED = 6  # This many sizes are read among the files that are name
 _MAX_FILES_SAMPLED = 4  # This many files are read in one checkpoint.
 _MAX_SAVES_SAMPLED = 32  # This many saves are read in a series whose names do not give its steps.
 _SAME_SAVE_SECONDS = 30
+_HEADERS_IN_FLIGHT = 16
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -50,6 +52,15 @@ class HeaderCache:
             self._recent[key] = result
         found: _Result = self._recent[key]
         return found
+
+    def map(self, read: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterable[_Result]:
+        """In a store each read takes a round trip, so they go side by side. No two items may read the same file."""
+        if not self._root.is_remote:
+            return map(read, items)
+        from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and restarts wait for this process.
+
+        with ThreadPoolExecutor(_HEADERS_IN_FLIGHT) as pool:
+            return list(pool.map(read, items))
 
     def forget_unused(self) -> None:
         """Drops what has not been asked for since the last call."""
@@ -86,8 +97,8 @@ def add_summaries(entries: Sequence[FileEntry], cache: HeaderCache) -> list[File
             summary[entry.path] = WEIGHTS_ONLY
         else:
             framework_json[names.mask_numbers(entry.path)].append(entry)
-    for members in alike_named.values():
-        summary |= _sample_summaries(members, cache)
+    for found in cache.map(lambda members: _sample_summaries(members, cache), list(alike_named.values())):
+        summary |= found
     # In a framework's folder only the damage of JSON matters. A file that is always empty is a completion mark.
     for members in (each for each in framework_json.values() if any(entry.size for entry in each)):
         summary |= {

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from trainmedic.checkpoints.storage.base import BlockHasher, Fingerprint, ObjectEntry, block_bytes
 
-_WINDOW = 2 << 20  # The allocator keeps about three for each thread, so larger ones would take too much memory.
-_WINDOWS_AHEAD = 3
-_WINDOWS_AHEAD_IF_ALONE = 12
+_WINDOW = 3 << 20  # The allocator keeps about three for each thread, so larger ones would take too much memory.
+_WINDOWS_AHEAD = 2
+_WINDOWS_AHEAD_IF_ALONE = 8
 _PAGE = 8 << 10
 _PAGES_KEPT = 3
 
