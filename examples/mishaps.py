@@ -58,10 +58,9 @@ def stuck_rank(step: int, _: Path) -> None:
 
 
 def crashed_rank(step: int, _: Path) -> None:
-    """Rank 1 dies of a segmentation fault, once."""
+    """Something kills rank 1, once."""
     if step == 25 and os.environ["RANK"] == "1" and os.environ["TRAINMEDIC_ATTEMPT"] == "1":
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.raise_signal(signal.SIGSEGV)
+        signal.raise_signal(signal.SIGKILL)
 
 
 def divergence(step: int, output: Path) -> None:

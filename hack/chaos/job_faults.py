@@ -50,7 +50,8 @@ def lose_order(job: Job, gang: Gang, fault: Fault) -> bool:
             return False
         patch = {"metadata": {"annotations": {ORDER: old if fault.fraction < 0.5 else None}}}
         is_lost = stage.wait(lambda: stage.cluster.api.call("PATCH", path, patch), 5)
-        return bool(is_lost) and not job.folder.is_alive(f"{gang.attempt + 1}-{rank['rank']}-{rank['uid']}")
+        starts = [each for each in of(job.journal.entries(), "started") if each["uid"] == rank["uid"]]
+        return bool(is_lost) and starts[-1]["attempt"] == gang.attempt
     finally:
         supervisor.thaw()
 

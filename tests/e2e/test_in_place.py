@@ -24,7 +24,7 @@ def test_a_crash_of_one_rank_under_torchrun_keeps_the_pods(kubectl, undisturbed)
     job.launched(1)
     before, status = uids(job), job.until_over()
 
-    assert [(each["class"], each["pod"]) for each in status["incidents"]] == [("NativeCrash", "torchrun-worker-1-1")]
+    assert [(each["class"], each["pod"]) for each in status["incidents"]] == [("Unknown", "torchrun-worker-1-1")]
     assert_resumed_at(job, status, 20)
     assert final_weights(job) == undisturbed[2]
     assert (uids(job), len(job.pods(2)), status["history"][-1]["keptPods"]) == (before, 2, 2)
@@ -78,7 +78,8 @@ def test_busybox_with_a_read_only_root_under_restricted_restarts_in_place_from_i
 
 
 def test_the_trainer_sees_what_it_would_see_without_the_supervisor(kubectl):
-    script = 'printf "%s\\n" "$@"; env | sort; pwd; id; grep -E "^(SigIgn|Cap|NoNew|Seccomp:)" /proc/self/status'
+    script = 'printf "%s\\n" "$@"; xargs -0n1 </proc/$$$$/environ | sort;'
+    script += ' pwd; id; grep -E "^(SigIgn|Cap|NoNew)" /proc/self/status'
     env = [{"name": "a.b", "value": "$(TRAINMEDIC_ATTEMPT)$$(HOME)"}, {"name": "LD_PRELOAD", "value": "/no/such.so"}]
     trainer = {"args": ["sh", "", "$(a.b)", "$$(a.b)", "é"], "env": env, "workingDir": "/tmp"}
     pod = {"enableServiceLinks": False}

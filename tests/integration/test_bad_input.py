@@ -52,6 +52,7 @@ def test_the_server_fills_in_defaults(kubectl):
     assert (spec["replicas"], spec["framework"]) == (1, "PyTorch")
     assert spec["healing"] == {
         "mode": "Heal",
+        "restart": "InPlace",
         "maxRestarts": 5,
         "nodeLostTimeout": "5m",
         "placementTimeout": "10m",

@@ -155,8 +155,12 @@ def test_network_policies_admit_only_those_named(admin, render):
     objects = render(json.dumps({"networkPolicy": {"enabled": True, "metricsFrom": peers, "apiServer": server}}))
     controller, agent = objects["NetworkPolicy/trainmedic"], objects["NetworkPolicy/trainmedic-agent"]
 
-    assert "ingress" not in closed.keys() | agent["spec"].keys()
-    assert controller["spec"]["ingress"] == [{"from": peers, "ports": [{"protocol": "TCP", "port": "metrics"}]}]
+    for_supervisors = {"ports": [{"protocol": "TCP", "port": "notify"}]}
+    assert (closed["ingress"], "ingress" in agent["spec"]) == ([for_supervisors], False)
+    assert controller["spec"]["ingress"] == [
+        for_supervisors,
+        {"from": peers, "ports": [{"protocol": "TCP", "port": "metrics"}]},
+    ]
     for policy, owner in ((controller, "Deployment/trainmedic"), (agent, "DaemonSet/trainmedic-agent")):
         assert policy["spec"]["podSelector"] == objects[owner]["spec"]["selector"]
         egress = [(rule.get("to"), {port["port"] for port in rule["ports"]}) for rule in policy["spec"]["egress"]]

@@ -39,7 +39,7 @@ def test_only_the_log_that_the_status_names_is_kept(kubectl, chart_kubeconfig, s
 
     async def scenario():
         client, cache = await Client.connect(str(chart_kubeconfig)), Cache()
-        reconciler = JobReconciler(client, None, (), cache, Metrics(cache), driver.settings)
+        reconciler = JobReconciler(client, None, None, (), cache, Metrics(cache), driver.settings)
 
         async def write(body, text):
             stored = StoredJob.read(body)

@@ -139,7 +139,7 @@ def test_liveness_fails_while_a_watch_is_dead(admin, kubectl, start, tmp_path):
     eventually(lambda: controller.fetch("healthz") == "ok\n")
 
 
-def test_pull_secrets_reach_helpers_and_sidecars_beside_the_service_accounts_own(kubectl, start):
+def test_pull_secrets_reach_helpers_and_workers_beside_the_service_accounts_own(kubectl, start):
     kubectl("patch", "serviceaccount", "default", "-p", '{"imagePullSecrets": [{"name": "theirs"}]}')
     start("first", "--helper-pull-secret=ours")
     job = apply(kubectl, manifest(replicas=2, **saving()))
@@ -147,7 +147,7 @@ def test_pull_secrets_reach_helpers_and_sidecars_beside_the_service_accounts_own
     report(kubectl, helper, "Succeeded", {"terminated": {"exitCode": 0, "message": EMPTY.encode()}})
 
     secrets = [[each["name"] for each in pod["spec"]["imagePullSecrets"]] for pod in (helper, *job.launched(1))]
-    assert secrets == [["theirs", "ours"], ["theirs", "ours"], ["theirs"]]
+    assert secrets == [["theirs", "ours"]] * 3
 
 
 def test_a_namespace_that_has_lost_its_role_holds_up_no_other(admin, kubectl, start, tmp_path):

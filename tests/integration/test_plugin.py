@@ -76,7 +76,7 @@ def test_a_healed_job_is_explained_and_its_printed_patch_gives_the_same_pods(kub
         "env": [{"name": "OMP_NUM_THREADS", "value": "64"}],
         "envFrom": [{"configMapRef": {"name": "settings"}}],
     }
-    job = apply(kubectl, manifest(trainer=trainer, healing={"rules": RULES}))
+    job = apply(kubectl, manifest(trainer=trainer, supervisor=False, healing={"rules": RULES}))
     fail(job, 1, 41)
     fail(job, 2, 42)
     (healed,) = job.launched(3)

@@ -168,12 +168,13 @@ def test_a_helper_has_no_token_and_the_sidecar_has_its_pods_and_neither_is_root_
     job = apply(kubectl, manifest(**saving()))
     helper = helper_of(job)
     exit_saying(kubectl, helper, 0, VerifierReport(VerifierOutcome.FRESH).encode())
-    ours = [helper["spec"]["containers"][0], job.launched(1)[0]["spec"]["initContainers"][0]]
+    ours = [helper["spec"]["containers"][0], job.launched(1)[0]["spec"]["initContainers"][-1]]
     mounts = [{mount["mountPath"]: mount.get("readOnly", False) for mount in each["volumeMounts"]} for each in ours]
 
     assert mounts == [
         {"/trainer/ckpt": True},
-        {"/trainer/ckpt": False, "/var/run/secrets/kubernetes.io/serviceaccount": True},
+        {"/trainer/ckpt": False, "/trainmedic/runtime": False, "/trainmedic/pod": True}
+        | {"/var/run/secrets/kubernetes.io/serviceaccount": True},
     ]
     for context in (each["securityContext"] for each in ours):
         assert (context.get("runAsUser"), context["capabilities"]) == (None, {"drop": ["ALL"]})
@@ -184,7 +185,7 @@ def test_a_pod_with_a_jobs_labels_holds_it_up_and_is_neither_adopted_nor_deleted
     labels = "trainmedic.io/owner=job,trainmedic.io/job=job,trainmedic.io/attempt=1,trainmedic.io/index=0"
     kubectl("run", "look-alike", "--image=none", f"--labels={labels}", AS_TENANT)
     job = create(kubectl, manifest())
-    assert "Waiting for look-alike to stop" in job.waits_for("Stopping")
+    eventually(lambda: "Waiting for look-alike to stop" in job.waits_for("Stopping"))
     end(kubectl, job.pods()[0], 0, "Completed")
 
     assert [pod["metadata"]["name"] for pod in job.launched(1)] == ["job-worker-0-1", "look-alike"]
