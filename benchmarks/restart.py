@@ -165,7 +165,7 @@ async def measure(cluster: Cluster, folder: Path, runs: int) -> dict[Contender, 
             for contender in Contender:
                 if contender is Contender.JOB and run % 2:  # It is the slowest, and varies the least.
                     continue
-                name = f"{contender.name.lower()}-{run:03}"
+                name = f"{contender.name.lower()}-{run:03}".replace("_", "-")
                 results[contender].append(await Race(client, contender, folder / name, life).run())
                 await asyncio.sleep(SETTLE_SECONDS)
     return results
