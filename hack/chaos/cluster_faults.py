@@ -21,6 +21,8 @@ LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{RELEASE}/leases"
 CONTROLLER_PODS = f"/api/v1/namespaces/{RELEASE}/pods"
 POINT_TIMEOUT = 8
 SECONDS_LOST = 10
+# The controller manager exits if the API server dies while it is starting.
+CONTROLLER_MANAGER_START_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class ClusterFaults:
     def _refresh_kubernetes(self) -> None:
         """The API server's clients restart too, or their watches back off until live nodes are marked not ready."""
         self.stage.cluster.restart_controllers()
+        self.stage.pause(CONTROLLER_MANAGER_START_SECONDS)
 
     def _expire_watches(self, fault: Fault) -> str | None:
         """A new API server has no history. While the leader is frozen, a whole gang vanishes without a trace."""
