@@ -13,11 +13,12 @@ from trainmedic.api.status import Overrides
 from trainmedic.api.units import parse_quantity
 from trainmedic.healing.overrides import MEMORY
 from trainmedic.healing.policy import FAILURE_POLICY
-from trainmedic.lifecycle.context import JobRun
+from trainmedic.lifecycle.context import MAX_MESSAGE, JobRun
 from trainmedic.lifecycle.node_attribution import must_leave_node
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, state_of
 from trainmedic.manifests.pod_groups import KUEUE
 from trainmedic.supervisor.messages import Action, TrainerState
+from trainmedic.util.text import sanitize
 
 # A pod is replaced if its supervisor has not answered an order for this long.
 ANSWER_TIMEOUT = timedelta(seconds=30)
@@ -53,7 +54,7 @@ def sort_out_pods(run: JobRun) -> tuple[list[Pod], str]:
 
 
 def replace_all_pods(run: JobRun, why: str) -> None:
-    run.update_recovery(recreates=True, why_new_pods=why)
+    run.update_recovery(recreates=True, why_new_pods=sanitize(why, MAX_MESSAGE))
 
 
 def is_idle(run: JobRun, pod: Pod) -> bool:
@@ -100,6 +101,8 @@ def _find_reason_to_replace_all(run: JobRun) -> str:
     gang, restarts = run.gang, run.status.budget.in_place
     if gang.generation != run.metadata.generation:
         return "The spec has been edited"
+    if run.settings.supervisor is None:
+        return "The chart's supervisor.enabled is now false"
     if run.recovery.finalized and restarts >= MAX_RESTARTS_IN_PLACE:
         return f"{restarts} restarts in place have brought no progress"
     if run.recovery.finalized and restarts and may_be_from_leftovers(run):

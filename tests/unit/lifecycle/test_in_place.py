@@ -112,7 +112,7 @@ def test_a_helper_pod_takes_over_from_a_sidecar_only_once_its_pod_has_ended(trou
 
 
 def test_only_the_pod_on_a_bad_node_is_replaced_and_the_others_wait_for_it():
-    driver = supervised(replicas=2)
+    driver = supervised(replicas=2).wait(3600)
     driver.full = set(driver.nodes)
     driver.crash(ECC)
     assert (driver.reason, driver.training) == ("Unschedulable", [])
@@ -256,6 +256,13 @@ def test_an_edit_gets_new_pods():
     driver = supervised().edit(trainer={"image": "mended"}).crash(THREADS)
 
     assert (driver.names, driver.status.history[-1].why_new_pods) == (["job-worker-0-2"], "The spec has been edited")
+
+
+def test_a_supervisor_that_the_chart_turns_off_goes_at_the_next_restart():
+    driver = supervised()
+    driver.settings = replace(driver.settings, supervisor=None)
+
+    assert [pod.is_supervised for pod in driver.crash(THREADS).workers] == [False]
 
 
 def test_a_spare_takes_a_lost_pod_s_rank_and_is_then_replaced():

@@ -15,7 +15,7 @@ from trainmedic.healing.capacity import list_eligible_nodes, sum_pod_requests
 from trainmedic.healing.overrides import digest_settings
 from trainmedic.healing.planner import compute_backoff
 from trainmedic.lifecycle.checkpoint_status import advise_on_resuming
-from trainmedic.lifecycle.context import MAX_MESSAGE, JobRun
+from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.history import record_launch, update_attempt
 from trainmedic.lifecycle.kept_pods import (
     RESIZE_TIMEOUT,
@@ -33,7 +33,6 @@ from trainmedic.manifests.names import make_suffix, parse_suffix
 from trainmedic.manifests.pod_groups import choose_pod_group
 from trainmedic.manifests.supervisor import Obstacle, find_obstacle
 from trainmedic.manifests.volumes import parse_checkpoint_folder
-from trainmedic.util.text import sanitize
 
 
 async def prepare_attempt(run: JobRun) -> None:
@@ -61,9 +60,8 @@ def _record_attempt(run: JobRun) -> None:
     kept, obstacles = list_kept_pods(run), {role.name: _find_obstacle(run, role.name) for role in spec.all_roles}
     workers, *others = (_build_role(run, role, obstacles[role.name], kept) for role in spec.all_roles)
     cause, reused = run.recovery.cause, sum(_count_reused(run, role) for role in (workers, *others))
-    why_new = (
-        _explain_new_pods(run, obstacles) if cause and reused < sum(role.replicas for role in spec.all_roles) else None
-    )
+    has_new_pods = reused < sum(role.replicas for role in spec.all_roles)
+    why_new = _explain_new_pods(run, obstacles) if cause and has_new_pods else None
     gang = GangStatus(
         **dict(workers),
         roles=others,
@@ -121,11 +119,9 @@ def _build_role(run: JobRun, role: RoleSpec, obstacle: Obstacle | None, kept: Se
     own = [(run.find_replica(pod), parse_suffix(pod.name)) for pod in kept if pod.role == role.name]
     if not own or (before := run.gang.get_role(role.name)) is None:
         return record
-    suffixes, spares = {place.index: end for place, end in own if place}, [end for place, end in own if not place]
-    for index in range(role.replicas):
-        suffixes.setdefault(
-            index, spares.pop(0) if spares and index not in suffixes else make_suffix(index, run.next_attempt)
-        )
+    suffixes, spares = {place.index: end for place, end in own if place}, (end for place, end in own if not place)
+    for index in sorted(set(range(role.replicas)) - suffixes.keys()):
+        suffixes[index] = next(spares, make_suffix(index, run.next_attempt))
     created_in = before.created_in or run.status.attempt
     replacements = {str(index): end for index, end in sorted(suffixes.items()) if end != make_suffix(index, created_in)}
     return record.replace(supervised=True, in_place=True, created_in=created_in, replacements=replacements)
@@ -137,15 +133,12 @@ def _count_reused(run: JobRun, role: RoleStatus) -> int:
 
 
 def _explain_new_pods(run: JobRun, obstacles: Mapping[str, Obstacle | None]) -> str:
-    obstacle = next(filter(None, obstacles.values()), None)
-    standing = f"Restarts are not in place, since {obstacle.message}" if obstacle else None
+    if run.recovery.why_new_pods:
+        return run.recovery.why_new_pods
+    if obstacle := next(filter(None, obstacles.values()), None):
+        return f"Restarts are not in place, since {obstacle.message}"
     has_held = any(role.in_place for role in run.gang.all_roles)
-    return sanitize(
-        run.recovery.why_new_pods
-        or standing
-        or ("A pod was gone" if has_held else "The old pods could not be restarted in place"),
-        MAX_MESSAGE,
-    )
+    return "A pod was gone" if has_held else "The old pods could not be restarted in place"
 
 
 def _record_restart_mode(run: JobRun, obstacles: Mapping[str, Obstacle | None]) -> None:

@@ -41,7 +41,7 @@ from trainmedic.manifests.trainer import render_trainer_pod
 # A gang waits this long for room before it goes back to a node that it only prefers to avoid.
 CAPACITY_TIMEOUT = timedelta(minutes=1)
 # This is long enough for the kubelet to try a failed image pull again.
-SIDECAR_START_TIMEOUT = timedelta(seconds=30)
+OWN_CONTAINER_TIMEOUT = timedelta(seconds=30)
 LONGEST_YIELD = timedelta(minutes=2)
 SHORTEST_POD_LIFETIME = timedelta(seconds=3)
 _QUOTA = re.compile(r"requested: (\S+), used: (\S+), limited: (\S+)")
@@ -69,7 +69,8 @@ async def wait_for_start(run: JobRun) -> None:
     pods = run.gang_pods.active
     unplaced, pending = [pod for pod in pods if pod.unschedulable], find_pending_reason(run, pods)
     held_up, unstarted = next((pod for pod in pods if _find_own_wait(pod)), None), run.gang_pods.unstarted
-    sidecar_timeout = held_up.created + SIDECAR_START_TIMEOUT if held_up and held_up.created else None
+    untold = [pod for pod in unstarted if not is_told(run, pod)]
+    own_timeout = held_up.created + OWN_CONTAINER_TIMEOUT if held_up and held_up.created else None
     capacity_timeout = _get_capacity_timeout(run, unplaced[0]) if unplaced else None
     placement_timeout = _get_placement_timeout(run, pods) if unplaced else None
     if obstacle := run.gang_pods.obstacle:
@@ -78,15 +79,10 @@ async def wait_for_start(run: JobRun) -> None:
         _withdraw(run, f"The supervisor of {deaf.name} does not answer")
     elif unplaced and list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes:
         _withdraw(run, "A node that its pods keep off may be used again")
-    elif (
-        pending or not all(is_told(run, pod) for pod in unstarted)
-    ) and run.metadata.generation != run.gang.generation:
+    elif run.metadata.generation != run.gang.generation and (pending or untold):
         _withdraw(run, "It could not start, and the spec has been edited")
-    elif held_up and sidecar_timeout and sidecar_timeout <= run.now:
-        withdraw = (
-            _withdraw_without_our_image if held_up.container(SUPERVISOR).waiting_reason else _withdraw_without_sidecar
-        )
-        withdraw(run, f"It could not start: {_find_own_wait(held_up)}")
+    elif held_up and own_timeout and own_timeout <= run.now:
+        _withdraw_for_own_wait(run, held_up)
     elif capacity_timeout and capacity_timeout <= run.now:
         run.update(avoided_nodes=[each for each in run.status.avoided_nodes if not each.if_possible])
         _withdraw(run, "It fits only with a node that it would rather have avoided")
@@ -94,19 +90,16 @@ async def wait_for_start(run: JobRun) -> None:
         _yield_nodes(run, f"{unplaced[0].name}: {unplaced[0].unschedulable}")
     else:
         run.wait(*pending or (Reason.STARTING, _describe_start(run)))
-        run.requeue(sidecar_timeout, capacity_timeout, placement_timeout)
+        run.requeue(own_timeout, capacity_timeout, placement_timeout)
         requeue_for_pending(run, pods)
         _order_kept_pods(run, may_start=True)
 
 
 def _order_kept_pods(run: JobRun, *, may_start: bool) -> None:
-    unstarted = run.gang_pods.unstarted
-    is_rest_running = len(unstarted) + sum(pod.main.has_started for pod in run.gang_pods.active) == len(
-        run.gang_pods.active
-    )
+    unstarted, waiting = run.gang_pods.unstarted, [pod for pod in run.gang_pods.active if not pod.main.has_started]
     if run.metadata.generation != run.gang.generation:
         return  # An order would be made from another version of the spec.
-    if may_start and is_rest_running:
+    if may_start and len(waiting) == len(unstarted):
         order_to_run(run, unstarted)
     else:
         order_to_hold(run, [pod for pod in unstarted if not is_told(run, pod)])
@@ -225,9 +218,12 @@ def _yield_nodes(run: JobRun, why: str) -> None:
 
 
 def _get_placement_timeout(run: JobRun, pods: Sequence[Pod]) -> datetime | None:
-    """It counts from the last pod to be placed, so that a gang which is still growing is left to grow."""
+    """It counts from the last pod to be placed, so that a gang which is still growing is left to grow.
+
+    A kept pod was placed long ago, and counts from the attempt's launch.
+    """
     timeout, placed = run.spec.healing.placement_duration, [pod.placed for pod in pods if pod.node and pod.placed]
-    return max(placed) + timeout if placed and timeout is not None else None
+    return max(*placed, run.status.history[-1].launch_time) + timeout if placed and timeout is not None else None
 
 
 def _get_capacity_timeout(run: JobRun, unplaced: Pod) -> datetime | None:
@@ -302,7 +298,12 @@ def _withdraw_without_supervisor(run: JobRun, why: str) -> None:
     _withdraw(run, "It starts again without the supervisor", recovery)
 
 
-def _withdraw_without_our_image(run: JobRun, why: str) -> None:
+def _withdraw_for_own_wait(run: JobRun, pod: Pod) -> None:
+    """Whatever holds up the supervisor's init container would hold up the sidecar too, since they share an image."""
+    why = f"It could not start: {_find_own_wait(pod)}"
+    if not pod.container(SUPERVISOR).waiting_reason:
+        _withdraw_without_sidecar(run, why)
+        return
     if run.gang.sidecar:
         _warn_of_no_sidecar(run, why)
         run.update_gang(sidecar=False)

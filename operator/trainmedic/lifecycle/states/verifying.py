@@ -370,7 +370,7 @@ def _record_refused_rollback(run: JobRun, why: str) -> None:
     run.update(rejected_checkpoints=rejected)
     replace_helper(run, _without_rollback(run.verification, _get_folder(run)))
     message = (
-        f"The volume refuses the rollback ({why}), so the job goes on without it. "
+        f"The volume refuses to move the damage away ({why}), so it stays where it is. "
         "The script must load $RESUME_FROM, and not the newest file that it finds"
     )
     set_risk(run, Risk.ROLLBACK_REFUSED, message)
