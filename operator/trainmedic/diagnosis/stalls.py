@@ -37,7 +37,12 @@ class Stall:
     work: str
     """What shows that some pod is at work, or nothing."""
     is_waiting: bool
-    rest_left: float
+    rest: float
+    needed_rest: float
+
+    @property
+    def rest_left(self) -> float:
+        return self.needed_rest - self.rest
 
     @property
     def is_stalled(self) -> bool:
@@ -81,7 +86,8 @@ def measure_stall(pods: Sequence[ObservedPod], watch: Watch, known_pause: float,
         has_rhythm=has_rhythm,
         work=next(filter(None, map(_describe_work, pods)), ""),
         is_waiting=any(_is_waiting(each) for _, each in seen),
-        rest_left=needed_rest - min(each.rest for _, each in seen),
+        rest=min(each.rest for _, each in seen),
+        needed_rest=needed_rest,
     )
 
 

@@ -103,7 +103,7 @@ def _is_confirmed(run: JobRun, watch: Watch, question: Question, blame: Blame | 
     if question.topic is Topic.STACKS:
         return True
     stall = measure_stall(list_observed_pods(run), watch, run.status.longest_pause_seconds or 0, None)
-    return blame is not None and stall is not None and stall.is_stuck and stall.silence >= blame.patience
+    return blame is not None and stall is not None and stall.is_stuck and stall.rest >= blame.patience
 
 
 def _ask_for_evidence(run: JobRun, pods: Sequence[Pod], last: Question | None, stalled_since: datetime) -> None:

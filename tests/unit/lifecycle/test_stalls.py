@@ -194,6 +194,8 @@ def test_a_rank_that_seldom_prints_does_not_lengthen_the_wait():
 
 def test_a_gpu_collective_that_all_have_called_is_given_its_own_timeout():
     driver = Watched().go_silent(waiting(0, is_on_gpu=True), waiting(1, is_on_gpu=True))
+    for name, seen in driver.sees.items():  # The silence before the call does not count.
+        driver.sees[name] = replace(seen, first_output=1, last_output=seen.last_output - 3600)
 
     assert driver.pass_minutes(29).status.incidents == []
     assert driver.pass_minutes(16).status.last_failure == "Hang"
