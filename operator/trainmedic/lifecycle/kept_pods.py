@@ -6,7 +6,7 @@ once, so the answer can only shrink. Whatever is in doubt is replaced, which is 
 
 from datetime import datetime, timedelta
 
-from trainmedic.api.constants import WORKER, FailureClass
+from trainmedic.api.constants import SUPERVISOR, WORKER, FailureClass
 from trainmedic.api.core import Pod, Resize
 from trainmedic.api.recovery import RoleStatus
 from trainmedic.api.status import Overrides
@@ -123,12 +123,14 @@ def _find_reason_to_replace(run: JobRun, role: RoleStatus, pod: Pod) -> str:
     others = (each for each in pod.containers if not each.init)
     if pod.halted or pod.phase != "Running" or not all(each.running for each in others):
         return "is no longer running" if pod.container(role.trainer).has_started else "had not started"
-    if pod.report is None or (pod.report.state is TrainerState.STOPPED and not pod.report.holds):
-        return "has a supervisor that does not answer" if pod.report is None else "is no longer running"
+    if pod.report and pod.report.state is TrainerState.STOPPED and not pod.report.holds:
+        return "is no longer running"
+    if pod.report is None and not pod.container(SUPERVISOR).exit:
+        return "has no supervisor"
     if pod.order and pod.order.action is Action.EXIT:
         return "has been told to exit"
     if (deadline := get_answer_deadline(run, pod)) and deadline <= run.now:
-        return "did not stop its trainer in time"
+        return "did not stop its trainer in time" if pod.report else "has a log that cannot be read"
     if pod.name == run.incident.pod and FAILURE_POLICY[run.cause.failure_class].needs_new_pod:
         return f"failed with {run.cause.failure_class}, which a new pod may cure"
     if pod.sidecar and run.gang.sidecar_user != run.status.trainer_user:

@@ -240,6 +240,16 @@ def test_a_lost_order_is_given_again_and_a_pod_that_never_answers_is_replaced():
     assert driver.names == [FIRST[0], "job-worker-1-2"]
 
 
+def test_a_log_that_cannot_be_read_for_a_moment_costs_no_pod():
+    driver = supervised(replicas=2)
+    driver.deaf = driver.unreadable = {FIRST[1]}
+    driver.change(driver.workers[1], report=None)
+    driver.crash(THREADS).wait(10)
+    driver.deaf = driver.unreadable = set()
+
+    assert (runs(driver.settle(), 2), driver.names) == (True, FIRST)
+
+
 @pytest.mark.parametrize("trouble", ["deaf", "ended"])
 def test_a_kept_pod_that_does_not_start_costs_no_budget(trouble):
     driver = supervised()
