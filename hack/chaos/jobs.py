@@ -88,7 +88,9 @@ class Job:
         """Returns the gang that is training, once it has saved that many checkpoints."""
         entries = self.journal.entries()
         recent = latest_start(entries)
-        troubled = any(entry["event"] in ("fault", "terminated", "finished") for entry in recent)
+        # An injector that was held up may note a fault for an attempt that has since been restarted in place.
+        own = (entry["event"] for entry in recent if entry.get("attempt") == recent[0].get("attempt"))
+        troubled = any(event in ("fault", "terminated", "finished") for event in own)
         saved = [entry["step"] for entry in of(recent, "saved")]
         # One rank may resume before another has started.
         latest = {entry["rank"]: entry for entry in entries if entry["event"] in ("started", "resumed")}

@@ -18,5 +18,7 @@ def test_a_gang_is_whole_once_every_rank_has_resumed_in_whatever_order(tmp_path)
         *before, gang = [gang_after(event, rank, attempt) for event, rank in order]
         assert before == [None] * 5
         assert [(each["attempt"], each["rank"]) for each in gang.ranks] == [(attempt, rank) for rank in range(3)]
+        job.note_fault("delete-pod", attempt - 1)
+        assert job.gang() == gang
         job.note_fault("kill-rank", attempt)
         assert job.gang() is None

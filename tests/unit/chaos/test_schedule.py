@@ -39,11 +39,12 @@ def test_the_points_of_a_recovery_are_the_operators_own_states():
         return find_point({"gang": {}, "conditions": conditions})
 
     # No fault of a chaos run leads to ProbingNode, since its trainer never fails to load a whole file.
-    states = [state for state in State if state in BETWEEN_ATTEMPTS - {State.PROBING_NODE} | {State.CREATING}]
+    reached = BETWEEN_ATTEMPTS - {State.PROBING_NODE} | {State.CREATING, State.STARTING}
+    states = [state for state in State if state in reached]
 
     assert POINT_OF_REASON.keys() == {*states, *REASONS[State.PREPARING]}
     assert tuple(dict.fromkeys(map(find, states))) == POINTS
-    assert len(POINTS) == 6
+    assert len(POINTS) == 7
     assert find(State.RUNNING) is None
     assert find_point({"conditions": [{"type": "Running", "reason": "Verifying"}]}) is None
 

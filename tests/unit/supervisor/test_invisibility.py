@@ -10,9 +10,11 @@ import pytest
 from tests.unit.supervisor.rig import in_container
 from trainmedic.supervisor.messages import PREFIX
 
+# A shell blocks every signal while it forks, so it reads its own status with no child.
 SHOW = """
 tr '\\0' '\\n' </proc/$$/environ; tr '\\0' '\\n' </proc/$$/cmdline; pwd; umask; ulimit -a
-grep -E '^Sig(Blk|Ign)' /proc/$$/status; ls /proc/$$/fd; cat; echo to-stderr >&2
+while read -r line; do case $line in SigBlk*|SigIgn*) echo "$line";; esac; done </proc/$$/status
+ls /proc/$$/fd; cat; echo to-stderr >&2
 """
 
 
@@ -20,7 +22,7 @@ def test_the_arguments_variables_folder_limits_signals_and_files_are_the_same(co
     command = ["sh", "-c", SHOW, "", "two words", "$(A)", os.fsdecode(b"\xff\xc3\xa9")]
     variables = {"PATH": "/nowhere/bin", "a.b": "x=y", "EMPTY": "", "PYTHONHOME": "/no", "B": os.fsdecode(b"\xfe")}
     (tools := container.root / "bin").mkdir()  # The image has no Python, and so gets no hook.
-    for name in ("sh", "tr", "grep", "ls", "cat"):
+    for name in ("sh", "tr", "ls", "cat"):
         (tools / name).symlink_to(f"/bin/{name}")
     variables["PATH"] = str(tools)
     bare = subprocess.run(
