@@ -15,8 +15,9 @@ from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.node_health import NodeHealth, NodeState, read_health
 from trainmedic.api.status import Phase
 from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.diagnosis import PodDiagnosis
 from trainmedic.diagnosis.pace import Pace
-from trainmedic.lifecycle.ports import FolderLocks
+from trainmedic.lifecycle.ports import FolderLocks, LogTarget
 from trainmedic.supervisor.messages import Report
 
 
@@ -43,6 +44,7 @@ class Cache:
         self.sidecar_reports: dict[str, SidecarReport] = {}
         self.supervisor_reports: dict[str, Report] = {}
         self.paces: dict[JobKey, Pace] = {}
+        self.examined: dict[JobKey, dict[LogTarget, PodDiagnosis]] = {}
         self._folder_locks: dict[str, FolderLocks] = {}
         self.enqueue_job: Callable[[JobKey], None] = lambda _: None
         self.enqueue_nodes: Callable[[], None] = lambda: None
@@ -62,6 +64,7 @@ class Cache:
     def remove_job(self, key: JobKey) -> None:
         self.phases.pop(key, None)
         self.paces.pop(key, None)
+        self.examined.pop(key, None)
         self._release_if_gone(key)
 
     def get_folder_locks(self, namespace: str) -> FolderLocks:

@@ -150,6 +150,7 @@ class JobReconciler:
         *,
         checks_logs: bool,
     ) -> JobRun:
+        key = JobKey(job.metadata.namespace, job.metadata.name)
         return JobRun(
             job.metadata,
             job.spec,
@@ -164,7 +165,8 @@ class JobReconciler:
             health=self.cache.health,
             polled_reports=self.cache.sidecar_reports,
             is_log_check_due=checks_logs,
-            pace=self.cache.get_pace(JobKey(job.metadata.namespace, job.metadata.name)),
+            pace=self.cache.get_pace(key),
+            examined=self.cache.examined.get(key, {}),
         )
 
     async def _commit(self, key: JobKey, stored: StoredJob, run: JobRun) -> StoredJob:
@@ -180,6 +182,9 @@ class JobReconciler:
             stored = await self.write_status(stored, run.status, run.kept_log)
             for event in run.events:
                 await events.post(self.client, stored.body, event)
+        self.cache.examined.pop(key, None)
+        if state_of(stored.job) is State.DIAGNOSING and key in self.cache.phases:
+            self.cache.examined[key] = run.examined
         self.metrics.upsert_job(stored.job)
         await patch_pods(self.client, key.namespace, run.pod_patches)
         await stop_pods(self.client, key.namespace, run.pods_to_delete, run.pods_to_halt)

@@ -31,6 +31,7 @@ from trainmedic.diagnosis.logs.scan import STRAGGLING_STEPS, LogScan, SignatureM
 from trainmedic.diagnosis.logs.tracebacks import complete_last_traceback
 from trainmedic.diagnosis.model import Basis, Hypothesis, Origin, PodDiagnosis, Termination
 from trainmedic.diagnosis.pod_status import classify_exit_code, classify_status, with_counters
+from trainmedic.diagnosis.reruns import find_failed_rerun
 from trainmedic.diagnosis.rules import Rule, RuleSet
 
 _BATCH_BLOCKS = 128  # A batch has 4 MiB.
@@ -164,6 +165,8 @@ class LogClassifier:
         scan = scan_lines(complete_last_traceback(lines))
         is_fatal = has_fatal_end(scan, is_running=termination.running)
         hypothesis = classify_status(termination) or self._explain(scan, termination, is_fatal=is_fatal)
+        if hypothesis.basis is Basis.NOTHING and (rerun := find_failed_rerun(lines, termination)):
+            hypothesis, is_fatal = rerun, True
         return PodDiagnosis(
             pod,
             node,

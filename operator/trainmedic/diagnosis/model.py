@@ -55,6 +55,7 @@ class Termination:
     signal: str = ""  # It was killed by this signal, and did not merely exit with the code of one.
     oom_kills: int | None = None
     refused_forks: int = 0
+    is_rerun: bool = False  # The command has run in this container before.
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Stall:
     longest_pause: float
     limit: float
     has_rhythm: bool
+    has_trained: bool
+    """This attempt has a rhythm, or an earlier one in the same containers had."""
     work: str
     """What shows that some pod is at work, or nothing."""
     is_waiting: bool
@@ -52,7 +54,7 @@ class Stall:
     @property
     def is_stuck(self) -> bool:
         """A job that only sleeps, and has never been seen to train, may be meant to."""
-        return self.is_stalled and not self.work and self.rest_left <= 0 and (self.is_waiting or self.has_rhythm)
+        return self.is_stalled and not self.work and self.rest_left <= 0 and (self.is_waiting or self.has_trained)
 
 
 def find_longest_pause(pods: Sequence[ObservedPod]) -> float:
@@ -84,6 +86,7 @@ def measure_stall(pods: Sequence[ObservedPod], watch: Watch, known_pause: float,
         longest_pause=longest_pause,
         limit=max(watch.minimum, PAUSE_FACTOR * longest_pause),
         has_rhythm=has_rhythm,
+        has_trained=has_rhythm or any(each.had_rhythm for pod, each in seen if pod.is_monitored),
         work=next(filter(None, map(_describe_work, pods)), ""),
         is_waiting=any(_is_waiting(each) for _, each in seen),
         rest=min(each.rest for _, each in seen),

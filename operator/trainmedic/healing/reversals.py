@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from trainmedic.api.constants import FailureClass
 from trainmedic.api.recovery import Budget, Cause, RemedyTrial
 from trainmedic.api.status import Overrides
+from trainmedic.diagnosis.reruns import FAILED_RERUN
 from trainmedic.healing.overrides import REMEDY_VARIABLES
 from trainmedic.healing.policy import FAILURE_POLICY, NextRemedy
 from trainmedic.healing.remedies.base import LONG_RUN, Exhausted, FailureContext, RemedyStep, get_template_value
@@ -60,7 +61,8 @@ def with_trial(budget: Budget, cause: Cause, remedy: RemedyStep, failure: Failur
 
 
 def may_follow_a_remedy(cause: Cause) -> bool:
-    return FAILURE_POLICY[cause.failure_class].may_follow_a_remedy and not (cause.killed or cause.other_container)
+    has_other_cause = cause.killed or cause.other_container or cause.signature == FAILED_RERUN
+    return FAILURE_POLICY[cause.failure_class].may_follow_a_remedy and not has_other_cause
 
 
 def find_reversal(cause: Cause, budget: Budget, failure: FailureContext) -> Reversal | None:

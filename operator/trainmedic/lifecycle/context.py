@@ -20,9 +20,10 @@ from trainmedic.api.recovery import Cause, GangStatus, Recovery, Verification
 from trainmedic.api.status import MAX_WARNINGS, Condition, Incident, JobWarning, Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob, TrainingJobSpec
 from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.diagnosis import PodDiagnosis
 from trainmedic.diagnosis.pace import Pace
 from trainmedic.diagnosis.stalls import Blame
-from trainmedic.lifecycle.ports import Cluster, FolderLocks, PodPatch
+from trainmedic.lifecycle.ports import Cluster, FolderLocks, LogTarget, PodPatch
 from trainmedic.lifecycle.state import State
 from trainmedic.manifests.checkpoint_pods import HelperSettings, HelperTask, SidecarSettings
 from trainmedic.manifests.names import get_suffix, name_pod, parse_suffix
@@ -90,6 +91,8 @@ class SilentFailure:
     evidence: str
     since: datetime
     blame: Blame | None = None
+    worked_until: datetime | None = None
+    """A trainer that buffers its output may have trained long after it was last heard."""
 
 
 @dataclass
@@ -113,6 +116,8 @@ class JobRun:
     """The controller sets this about once a minute for a running job, so that status need not record when."""
     pace: Pace = field(default_factory=Pace)
     """This outlives the reconcile, in the controller's memory, so that a job's steps cause no write."""
+    examined: dict[LogTarget, PodDiagnosis] = field(default_factory=dict)
+    """What the logs of ended trainers have shown. The controller keeps this for as long as the job is diagnosed."""
 
     # The reconcile finds these out on its way.
     handled: list[State] = field(default_factory=list)

@@ -11,12 +11,18 @@ from datetime import datetime, timedelta
 
 from trainmedic.api.base import Json, format_time
 from trainmedic.api.constants import Reason
-from trainmedic.api.core import Pod, ReplicaId
+from trainmedic.api.core import ContainerExit, Pod, ReplicaId
 from trainmedic.diagnosis import Termination
 from trainmedic.lifecycle.context import GangPods, JobRun
 from trainmedic.lifecycle.node_attribution import must_leave_node
 from trainmedic.lifecycle.ports import LogTarget
-from trainmedic.lifecycle.trainers import find_failure_of_supervisor, get_ending, is_unstarted, with_trainer_state
+from trainmedic.lifecycle.trainers import (
+    find_failure_of_supervisor,
+    get_ending,
+    is_kept,
+    is_unstarted,
+    with_trainer_state,
+)
 
 PROBE_FAILED = "ProbeFailed"
 # No watch reports an Event, so a pod that is slow to start is looked at this often.
@@ -106,6 +112,7 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
     stopped, seen = container.exit, get_ending(run, pod) if container.name == pod.trainer else None
     # DisruptionTarget alone is an intention, which may come to nothing.
     is_taken_away = pod.deleting or pod.is_terminal or stopped is not None
+    is_rerun = container.name == pod.trainer and is_kept(run, pod.name)
     ending = Termination(
         exit_code=stopped.code if stopped else None,
         running=container.running and not is_lost,
@@ -115,7 +122,7 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
         pod_message=pod.message,
         disruption=(pod.disruption if is_taken_away else "") or ("Deleted" if pod.deleting else ""),
         node_lost=is_lost,
-        started_at=stopped.start_time if stopped else None,
+        started_at=_get_start(run, stopped, is_rerun=is_rerun and seen is None),
         finished_at=stopped.time if stopped else None,
         failed_probe=pod.message if pod.reason == PROBE_FAILED else "",
         held_up_by="" if pod.main.has_started else pod.waiting_reason or pod.unschedulable or pod.gated,
@@ -123,8 +130,16 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
         signal=seen.signal if seen else "",
         oom_kills=seen.oom_kills if seen else None,
         refused_forks=seen.refused_forks if seen else 0,
+        is_rerun=is_rerun,
     )
     return LogTarget(pod.name, pod.node, ending, container.name if container.has_started and not is_lost else None)
+
+
+def _get_start(run: JobRun, stopped: ContainerExit | None, *, is_rerun: bool) -> datetime | None:
+    """A kept container started before its trainer did, and a supervisor does not report a plain success."""
+    if stopped and is_rerun:
+        return run.gang.running_since or run.status.history[-1].launch_time
+    return stopped.start_time if stopped else None
 
 
 # Pods that do not start.

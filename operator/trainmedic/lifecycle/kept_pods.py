@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from trainmedic.api.constants import SUPERVISOR, WORKER, FailureClass
 from trainmedic.api.core import Pod, Resize
-from trainmedic.api.recovery import RoleStatus
+from trainmedic.api.recovery import Cause, RoleStatus
 from trainmedic.api.status import Overrides
 from trainmedic.api.units import parse_quantity
 from trainmedic.healing.overrides import MEMORY
@@ -91,10 +91,15 @@ def find_wanted_memory(run: JobRun, role: RoleStatus, pod: Pod) -> dict[str, str
 
 
 def may_be_from_leftovers(run: JobRun) -> bool:
-    """A command that worked in a new container may fail in a used one, as `git clone` or `mkdir` does."""
+    """A command that worked in a new container may fail in a used one, as `git clone` does, or wait for an old lock."""
     follows, cause = run.gang.follows, run.cause
-    is_unexplained = cause.failure_class in (FailureClass.USER_ERROR, FailureClass.UNKNOWN)
+    is_unexplained = cause.failure_class in (FailureClass.USER_ERROR, FailureClass.UNKNOWN, FailureClass.HANG)
     return follows is not None and follows != cause.fingerprint and is_unexplained
+
+
+def is_disruption(cause: Cause) -> bool:
+    """An attempt that has lost a pod or a node says nothing against the containers that are left."""
+    return cause.reported and cause.failure_class in (FailureClass.PREEMPTED, FailureClass.NODE_LOST)
 
 
 def _find_reason_to_replace_all(run: JobRun) -> str:
@@ -103,7 +108,7 @@ def _find_reason_to_replace_all(run: JobRun) -> str:
         return "The spec has been edited"
     if run.settings.supervisor is None:
         return "The chart's supervisor.enabled is now false"
-    if run.recovery.finalized and restarts >= MAX_RESTARTS_IN_PLACE:
+    if run.recovery.finalized and restarts >= MAX_RESTARTS_IN_PLACE and not is_disruption(run.cause):
         return f"{restarts} restarts in place have brought no progress"
     if run.recovery.finalized and restarts and may_be_from_leftovers(run):
         return "A new error followed the restart in place, and may come from files that the attempt before had left"
@@ -120,6 +125,8 @@ def _find_reason_to_replace(run: JobRun, role: RoleStatus, pod: Pod) -> str:
         return "was taken away"
     if why := find_fault_of_node(run, pod):
         return why
+    if (ending := pod.container(role.trainer).exit) and not ending.code and pod.report and not pod.report.holds:
+        return "has exited with code 0. If a pipe hid its trainer's code, `set -o pipefail` would have kept the pod"
     others = (each for each in pod.containers if not each.init)
     if pod.halted or pod.phase != "Running" or not all(each.running for each in others):
         return "is no longer running" if pod.container(role.trainer).has_started else "had not started"

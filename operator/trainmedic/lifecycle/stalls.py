@@ -62,7 +62,10 @@ def find_stuck_attempt(run: JobRun, hang: HangSpec | None, *, may_end: bool) -> 
     if blame and question and not run.may_intervene:
         return None
     if question and _is_confirmed(run, watch, question, blame):
-        return take_stacks(run, question, SilentFailure(Symptom.NO_PROGRESS, _describe_stuck(stall), began))
+        # A rest is counted from a supervisor's first look, which comes some time into the silence.
+        worked_until = run.now - timedelta(seconds=stall.rest) if stall.silence - stall.rest > watch.silence else None
+        failure = SilentFailure(Symptom.NO_PROGRESS, _describe_stuck(stall), began, worked_until=worked_until)
+        return take_stacks(run, question, failure)
     _ask_for_evidence(run, pods, question, run.read_time(int(began.timestamp() + stall.limit)))
     return None
 

@@ -30,6 +30,7 @@ from trainmedic.supervisor.notifier import Notifier
 from trainmedic.supervisor.observations import Observation
 from trainmedic.supervisor.output import STDERR, STDOUT, Stream
 from trainmedic.supervisor.ranks import add_hook
+from trainmedic.supervisor.rhythm import Rhythm
 from trainmedic.supervisor.trainer import START_ERROR, Trainer, Unkillable
 from trainmedic.supervisor.watcher import Watcher
 
@@ -58,6 +59,7 @@ class Supervisor:
     def __init__(self, root: str, command: Sequence[str]) -> None:
         self._root, self._command, self._variables = root, command, container.read_own_variables()
         self._watcher: Watcher | None = None
+        self._rhythm: Rhythm | None = None
         self._stdout, self._stderr = Stream(STDOUT, self._on_output), Stream(STDERR, self._on_output)
         self._notifier = Notifier(container.read_file(f"{root}/{POD_FOLDER}/{UID_FILE}").decode(), self._repeat)
         self._order, self._order_text = _NO_ORDER, b""
@@ -141,7 +143,8 @@ class Supervisor:
             variables = build_variables(launch, self._variables)
             command = build_command(launch, self._command, variables)
             if watch := self._order.watch:
-                self._watcher = Watcher(self._root, watch, launch, variables)
+                self._rhythm = Rhythm(watch, time.monotonic(), self._rhythm)
+                self._watcher = Watcher(self._root, watch, launch, variables, self._rhythm)
                 variables = add_hook(self._root, command[0], variables)
             self._trainer.start(command, variables, self._stdout.inlet, self._stderr.inlet)
         except (IndexError, ValueError, OSError) as error:

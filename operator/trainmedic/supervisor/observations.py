@@ -104,6 +104,8 @@ class Observation:
     longest_pause: float = 0
     has_rhythm: bool = False
     """There has been enough output to tell how long a pause is usual."""
+    had_rhythm: bool = False
+    """An earlier attempt in this container had one."""
     is_silent: bool = False
     """The supervisor will report the next output, and any change of activity."""
     is_sparing: bool = False

@@ -11,9 +11,12 @@ _UNUSUAL_FACTOR = 2
 
 
 class Rhythm:
-    def __init__(self, watch: Watch, now: float) -> None:
+    def __init__(self, watch: Watch, now: float, earlier: "Rhythm | None" = None) -> None:
+        """An earlier attempt that got as far as training has shown how long this command may rest on the way."""
         self.first_output: float | None = None
-        self.last_output, self.longest_pause, self.longest_rest = now, 0.0, 0.0
+        self.was_learned: bool = earlier is not None and (earlier.is_learned or earlier.was_learned)
+        self.longest_rest: float = earlier.longest_rest if earlier else 0.0
+        self.last_output, self.longest_pause = now, 0.0
         self._watch, self._beats, self._next_beat = watch, 0, now
         self._credit, self._credited = float(PROMPT_REPORTS), now
 

@@ -27,8 +27,8 @@ _MAX_OBSERVATION_BYTES = MAX_REPORT_BYTES - 500
 
 
 class Watcher:
-    def __init__(self, root: str, watch: Watch, launch: Launch, variables: Mapping[str, str]) -> None:
-        self.rhythm = Rhythm(watch, time.monotonic())
+    def __init__(self, root: str, watch: Watch, launch: Launch, variables: Mapping[str, str], rhythm: Rhythm) -> None:
+        self.rhythm = rhythm
         self.question: Question | None = None
         self.findings: deque[tuple[str, Observation]] = deque()
         """Each is a sentence and its observation, for the supervisor's loop to publish."""
@@ -183,6 +183,7 @@ class Watcher:
             last_output=round(rhythm.last_output + offset, 1),
             longest_pause=round(rhythm.longest_pause, 1),
             has_rhythm=rhythm.is_learned,
+            had_rhythm=rhythm.was_learned,
             is_silent=self._silent_since is not None,
             is_sparing=rhythm.is_sparing,
             activity=self._activity,

@@ -72,7 +72,7 @@ class Driver:
         self.slow_to_stop, self.requeue_at, self.events, self.full = False, None, [], set()
         self.settings, self.health, self.locations, self.sidecar_reports = Settings(HelperSettings("medic")), {}, {}, {}
         self.output, self.unreadable, self.groups, self.allowance, self.deleted = {}, set(), {}, QuotaHeadroom(), False
-        self.refuse, self.pace = lambda pod: "", Pace()
+        self.refuse, self.pace, self.examined = lambda pod: "", Pace(), {}
         self.last_check = EMPTY  # What the helper says of a finished attempt. With None, the test answers.
 
     @property
@@ -121,8 +121,10 @@ class Driver:
             polled_reports=self.sidecar_reports,
             is_log_check_due=True,
             pace=self.pace,
+            examined=self.examined if state_of(job) is State.DIAGNOSING else {},
         )
         complete(reconcile(run))
+        self.examined = {} if killed else run.examined
         self.requeue_at = run.requeue_at
         if killed == "before recording":
             return

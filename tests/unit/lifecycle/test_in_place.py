@@ -207,6 +207,74 @@ def test_an_error_that_leftovers_may_cause_gets_new_pods_before_it_stops_the_job
     assert driver.crash(VICTIM).reason == "BudgetExhausted"
 
 
+def exit_quietly(driver, log):
+    for pod in driver.training:
+        driver.stop_trainer(pod, Ending(0, oom_kills=0), log)
+    return driver.settle().wait(20)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "mkdir: can't create directory '/tmp/work': File exists\n",
+        "mkdir: cannot create directory \u2018work\u2019: File exists\ndone\n",
+        "fatal: destination path 'nanoGPT' already exists and is not an empty directory.\n",
+        "ln: failed to create symbolic link 'data': File exists\n",
+        "mv: cannot stat 'data.tar': No such file or directory\n",
+        "\nCondaValueError: prefix already exists: /opt/conda/envs/train\n\n",
+    ],
+)
+def test_a_command_that_cannot_be_repeated_is_no_success_although_a_pipe_hides_its_exit_code(log):
+    driver = exit_quietly(supervised(healing={"maxRestarts": 1}).crash(THREADS), log)
+
+    assert runs(driver, 3)
+    assert driver.status.incidents[-1].evidence in log
+    assert "can be repeated" in driver.status.incidents[-1].advice
+    assert driver.launches["job-worker-0-3"][1]["OMP_NUM_THREADS"] == "1"
+    assert exit_quietly(driver, log).status.phase == "Succeeded"
+
+
+@pytest.mark.parametrize(
+    ("minutes", "log"),
+    [
+        (0, "done\n"),
+        (0, "mkdir: cannot create directory 'out': File exists\nstep 1 loss 2\n"),
+        (0, "2020-01-01T00:00:00Z mkdir: cannot create directory 'out': File exists\n"),
+        (31, "rm: cannot remove 'scratch': No such file or directory\n"),
+    ],
+)
+def test_a_command_that_went_on_in_a_used_container_has_succeeded(minutes, log):
+    driver = exit_quietly(supervised().crash(THREADS).wait(60 * minutes), log)
+
+    assert (driver.status.phase, driver.status.attempt) == ("Succeeded", 2)
+
+
+def test_pods_that_are_taken_away_do_not_count_against_the_containers_that_are_left():
+    driver = supervised(replicas=2).crash(THREADS)
+    for _ in range(3):
+        del driver.pods[driver.names[1]]
+        driver.settle().wait(300)
+
+    assert runs(driver, 5)
+    assert driver.names[0] == FIRST[0]
+
+
+def test_an_error_is_not_lost_when_the_log_of_a_pod_that_holds_is_rotated():
+    driver = supervised(replicas=2)
+    driver.crash(BUG, ended=driver.now.timestamp())
+    assert driver.reason == "Diagnosing"
+    driver.logs[FIRST[0]] = ""
+
+    assert "KeyError" in driver.wait(15).status.incidents[0].evidence
+
+
+def test_status_says_why_a_peer_behind_a_pipe_is_replaced():
+    driver = supervised(replicas=2)
+    driver.stop_trainer(driver.workers[1], Ending(0, oom_kills=0), VICTIM)
+
+    assert "pipefail" in driver.crash(THREADS).status.history[-1].why_new_pods
+
+
 def test_a_bug_stops_the_job_and_its_pod_ends_with_the_trainer_s_code():
     driver = supervised(replicas=2).crash(BUG, code=3).wait(15).crash(BUG, code=3).wait(15)
 

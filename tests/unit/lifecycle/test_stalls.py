@@ -161,6 +161,21 @@ def test_a_job_with_no_rhythm_is_never_restarted_for_being_idle(seen, is_stalled
     assert (driver.status.incidents, bool(driver.get_condition("Stalled"))) == ([], is_stalled)
 
 
+def test_a_job_that_had_a_rhythm_and_waits_for_an_old_lock_gets_new_pods():
+    driver, seen = Watched().crash(), {"activity": Activity.IDLE}
+    driver.wait(20).go_silent(seen, seen, has_rhythm=False, had_rhythm=True).pass_minutes(7)
+
+    assert (driver.status.last_failure, driver.names) == ("Hang", ["job-worker-0-3", "job-worker-1-3"])
+
+
+def test_a_trainer_that_buffers_its_output_has_run_until_it_stopped_working():
+    driver = Watched().wait(3600)
+    stopped = driver.now
+    driver.go_silent(waiting(0), idle(1), first_output=1, last_output=stopped.timestamp() - 3000).pass_minutes(4)
+
+    assert driver.status.incidents[0].since == stopped
+
+
 def test_frozen_collectives_need_no_rhythm():
     assert Watched().go_silent(waiting(0), idle(1), has_rhythm=False).pass_minutes(6).status.incidents[0].rank == 1
 

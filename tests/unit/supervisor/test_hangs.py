@@ -104,6 +104,14 @@ def test_an_idle_job_is_stuck_only_if_it_has_shown_a_rhythm(new_container):
         assert (measure(ask(each)).is_stalled, measure(ask(each)).is_stuck) == (True, False)
 
 
+def test_a_rerun_that_waits_for_an_old_lock_is_stuck(container):
+    lock = "import os, time\nwhile os.path.exists('lock'): time.sleep(0.5)\nopen('lock', 'w')\n"
+    start(container, lock + RHYTHM + "exit(1)").until_stopped()
+    container.order = replace(container.order, attempt=2)
+
+    eventually(lambda: (stall := measure(ask(container))) and stall.is_stuck and not stall.has_rhythm)
+
+
 def test_a_silence_a_rest_and_the_next_output_are_each_reported_once_unasked(container):
     start(container, RHYTHM + "import os\nwhile not os.path.exists('go'): time.sleep(0.2)\n" + RHYTHM * 99).until_said(
         "39"

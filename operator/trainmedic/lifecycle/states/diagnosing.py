@@ -38,8 +38,8 @@ AGENT_REPORT_TIMEOUT = timedelta(seconds=3)
 # A tenant writes the supervisors' reports, so whatever goes from them into status is bounded.
 _MAX_LINE, _MAX_FRAME, _MAX_FRAMES, _MAX_RANK = 500, 120, 13, 2**31
 _ADVICE_ON_HANGS = {
-    RANK_STALLED: "One rank stopped while the others waited for it. Its stack shows what it was waiting for: give that "
-    "a timeout. If the wait is meant, set healing.hang.after to more than it takes.",
+    RANK_STALLED: "One rank stopped while the others waited for it. If it was waiting for something, give that a "
+    "timeout. If the wait is meant, set healing.hang.after to more than it takes.",
     COLLECTIVES_DIFFER: "Every rank must make the same collective calls in the same order. Look for a branch that "
     "depends on the rank or on its data, and run with TORCH_DISTRIBUTED_DEBUG=DETAIL.",
 }
@@ -55,11 +55,11 @@ async def diagnose_failure(run: JobRun) -> None:
     deleted = {run.name_replica(each): each.role for each in missing}
     targets = [as_log_target(run, pod) for pod in run.gang_pods.active]
     targets += [LogTarget(name, "", Termination(disruption="Deleted"), None) for name in deleted]
-    from_logs = await run.cluster.examine_logs(targets)
+    from_logs = await _examine_logs(run, targets)
     findings, since = with_node_faults(run, from_logs), run.gang.failing_since or run.now
     diagnosis = diagnose(findings, has_settled=since + PEER_EXIT_TIMEOUT <= run.now)
     if silent:
-        diagnosis, since = _add_silent_failure(run, silent, diagnosis, findings), silent.since
+        diagnosis, since = _add_silent_failure(run, silent, diagnosis, findings), silent.worked_until or silent.since
     elif _wait_for_more_evidence(run, diagnosis, targets, since):
         return
 
@@ -86,6 +86,15 @@ async def diagnose_failure(run: JobRun) -> None:
     record_opens_seen(run)
     run.update_gang(failing_since=None)
     await _record_incident(run, Recovery(cause=cause), diagnosis, _find_time_of_failure(run, since), from_logs)
+
+
+async def _examine_logs(run: JobRun, targets: Sequence[LogTarget]) -> list[PodDiagnosis]:
+    """A trainer that has ended is read only once. Its container may still run, so the kubelet may rotate its log."""
+    unread = {each.pod: each for each in targets if each not in run.examined}
+    read = {unread[each.pod]: each for each in await run.cluster.examine_logs(list(unread.values()))}
+    run.examined.update({target: each for target, each in read.items() if each.termination.finished_at and each.tail})
+    known = read | run.examined
+    return [known[each] for each in sorted(targets, key=lambda each: each.termination.running)]
 
 
 def _wait_for_more_evidence(run: JobRun, diagnosis: Diagnosis, targets: Sequence[LogTarget], since: datetime) -> bool:

@@ -22,6 +22,7 @@ from trainmedic.lifecycle.kept_pods import (
     RESTARTS_IN_PLACE,
     SUPERVISOR_LEFT_OUT,
     find_wanted_memory,
+    is_disruption,
     list_kept_pods,
     list_overridden,
     replace_all_pods,
@@ -76,7 +77,8 @@ def _record_attempt(run: JobRun) -> None:
         spares=spec.spares if workers.in_place else 0,
         follows=cause.fingerprint if cause and kept else None,
     )
-    run.update(budget=run.status.budget.replace(in_place=run.status.budget.in_place + 1 if kept else 0))
+    in_place = max(1, run.status.budget.in_place + (not is_disruption(cause))) if cause and kept else 0
+    run.update(budget=run.status.budget.replace(in_place=in_place))
     strike, attempt, chosen = prepare_strike(run), run.next_attempt, verification.chosen
     run.update(attempt=attempt, gang=gang, recovery=None, checkpoint=chosen, sidecar=None)
     run.update(start_time=run.status.start_time or run.now)
