@@ -155,8 +155,8 @@ spec:
                 type: object
                 properties:
                   path:
-                    description: The folder that the trainer saves checkpoints to, as the trainer sees it. Its volume
-                      must outlive the pod.
+                    description: 'Where the trainer saves checkpoints: a folder on a volume that outlives the pod,
+                      or s3://, gs:// or az://.'
                     maxLength: 1024
                     minLength: 1
                     type: string

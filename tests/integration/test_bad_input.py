@@ -93,7 +93,7 @@ def test_every_example_is_accepted(admin):
         ),
         (saving(checkpoint={"pattern": "state.dat"}), "spec.checkpoint.pattern"),
         ({"healing": {"batchSize": {"env": "UNSET"}}}, "spec.healing.batchSize.env"),
-        ({"checkpoint": {"path": "s3://bucket/run"}}, "spec.checkpoint.path"),
+        ({"checkpoint": {"path": "hdfs://cluster/run"}}, "spec.checkpoint.path"),
         ({"checkpoint": {"path": "/ckpt"}}, "spec.checkpoint.path"),
         ({"checkpoint": {"path": "/ckpt/run"}, **SCRATCH}, "spec.checkpoint.path"),
         ({"healing": {"rules": [{"class": "Hang", "pattern": "(?=x)"}]}}, "spec.healing.rules[0]"),

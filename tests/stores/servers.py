@@ -130,9 +130,13 @@ class Azurite:
         return name
 
 
+def provide_minio() -> Path:
+    return _provide("minio", "minio-server") / "bin/minio"
+
+
 @contextmanager
 def start_minio(folder: Path) -> Iterator[Minio]:
-    program = _provide("minio", "minio-server") / "bin/minio"
+    program = provide_minio()
     server = Minio(_find_free_port(), secrets.token_hex(20))
     command = [program, "server", "--quiet", "--address", f"127.0.0.1:{server.port}", folder / "data"]
     settings = {"ROOT_USER": server.key, "ROOT_PASSWORD": server.secret, "UPDATE": "off", "BROWSER": "off"}

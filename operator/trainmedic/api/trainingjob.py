@@ -64,7 +64,7 @@ class VerifyMode(StrEnum):
 
 class CheckpointSpec(Model):
     path: str = Field(min_length=1, max_length=1024)
-    """The folder that the trainer saves checkpoints to, as the trainer sees it. Its volume must outlive the pod."""
+    """Where the trainer saves checkpoints: a folder on a volume that outlives the pod, or s3://, gs:// or az://."""
 
     resume_args: list[str] = Field(default=[], max_length=64)
     """Arguments that the trainer gets only when it is to resume. $(RESUME_FROM) expands to the checkpoint's path."""

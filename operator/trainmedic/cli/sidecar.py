@@ -62,8 +62,9 @@ def _report(arguments: argparse.Namespace, started: threading.Event, stopping: t
 
     root, observer = Path(arguments.folder), None
     with suppress(OSError):
-        observer = FileObserver(root, arguments.resumed)
-        file_reader.around_open = observer.ignore_own_open
+        if "://" not in arguments.folder:
+            observer = FileObserver(root, arguments.resumed)
+            file_reader.around_open = observer.ignore_own_open
     if arguments.ready and not _announce(arguments.ready) and observer:
         observer.has_seen_all = False
 
@@ -76,7 +77,7 @@ def _report(arguments: argparse.Namespace, started: threading.Event, stopping: t
     latest: list[SidecarReport] = []  # The other thread keeps its latest report here.
     try:
         watcher = CheckpointWatcher(
-            root, arguments.pattern, start=start, read_only=arguments.read_only, observer=observer
+            arguments.folder, arguments.pattern, start=start, read_only=arguments.read_only, observer=observer
         )
         threading.Thread(target=_watch, args=(watcher, latest), daemon=True).start()
     except ValueError as error:  # A crash loop would keep the pod from being ready.

@@ -8,7 +8,6 @@ steps do not go on from the checkpoint, and nothing that it opened accounts for 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from pathlib import PurePosixPath
 
 from trainmedic.api.constants import WORKER
 from trainmedic.api.core import ContainerState
@@ -22,7 +21,7 @@ from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.history import update_attempt
 from trainmedic.lifecycle.trainers import get_ending
 from trainmedic.manifests.checkpoint_pods import MOUNT_ROOT
-from trainmedic.manifests.volumes import find_checkpoint_mounts
+from trainmedic.manifests.volumes import find_checkpoint_mounts, join_path
 from trainmedic.util.text import sanitize
 
 AT_RISK = "CheckpointAtRisk"
@@ -42,14 +41,14 @@ class Risk(StrEnum):
 
 
 def as_rejected(entry: CheckpointInfo, folder: str, moved_to: str | None = None) -> RejectedCheckpoint:
-    path = sanitize(str(PurePosixPath(folder, entry.path)))
+    path = sanitize(join_path(folder, entry.path))
     return RejectedCheckpoint(
         path=path, step=entry.step, verdict=entry.verdict, reason=sanitize(entry.reason), moved_to=moved_to
     )
 
 
 def record_latest(run: JobRun, entry: CheckpointInfo, folder: str) -> None:
-    path, before = sanitize(str(PurePosixPath(folder, entry.path))), run.status.latest_checkpoint
+    path, before = sanitize(join_path(folder, entry.path)), run.status.latest_checkpoint
     time = before.time if before and (before.path, before.step) == (path, entry.step) else run.now
     saved_at = None if entry.saved is None else datetime.fromtimestamp(entry.saved, UTC)
     latest = LatestCheckpoint(path=path, step=entry.step, verdict=entry.verdict, time=time, saved_at=saved_at)
@@ -79,6 +78,8 @@ def record_sidecar_report(run: JobRun) -> None:
     elif report.good:
         record_latest(run, report.good, folder)
         clear_risk(run, Risk.FOLDER_NOT_FOUND)
+        if not find_bad_save_in_place(run.status, report.good.step):
+            clear_risk(run, Risk.ROLLBACK_REFUSED)
     # NoCopy and StepsWentBack would otherwise take turns in the one condition, with an Event each time.
     if get_risk(run.status) != Risk.STEPS_WENT_BACK and (report.good or report.at_risk):
         record_copy_risk(run, report.at_risk)
@@ -135,7 +136,7 @@ def record_folder_risks(run: JobRun, report: VerifierReport, folder: str) -> Non
         _report_missing_folder(run, folder)
     elif report.chosen and report.rival:
         message = (
-            f"Only names and times put {PurePosixPath(folder, report.chosen.path)} before {report.rival}, so it is "
+            f"Only names and times put {join_path(folder, report.chosen.path)} before {report.rival}, so it is "
             "resumed, and nothing is moved. Set spec.checkpoint.pattern to say which are the job's checkpoints"
         )
         set_risk(run, Risk.AMBIGUOUS, message)
@@ -143,8 +144,16 @@ def record_folder_risks(run: JobRun, report: VerifierReport, folder: str) -> Non
         clear_risk(run, Risk.AMBIGUOUS)
         if not report.missing:
             clear_risk(run, Risk.FOLDER_NOT_FOUND)
-        if not report.rejected:
+        if not (report.rejected or find_bad_save_in_place(run.status, report.chosen.step if report.chosen else None)):
             clear_risk(run, Risk.ROLLBACK_REFUSED)
+
+
+def find_bad_save_in_place(status: TrainingJobStatus, good_step: int | None) -> RejectedCheckpoint | None:
+    """Returns the rejected save that could not be moved, for as long as it would pass for the newest."""
+    if get_risk(status) != Risk.ROLLBACK_REFUSED or not status.rejected_checkpoints:
+        return None
+    bad = status.rejected_checkpoints[-1]
+    return None if bad.step is not None and good_step is not None and bad.step <= good_step else bad
 
 
 def _report_missing_folder(run: JobRun, folder: str) -> None:
@@ -165,7 +174,7 @@ def _record_opened(run: JobRun, sidecar: ContainerState, report: SidecarReport, 
     run.update_gang(sees_opens=report.watched and report.wrote and not sidecar.restarts)
     if not report.opened or attempt.resume_result not in (None, ResumeResult.OPENED_ANOTHER):
         return
-    path = sanitize(str(PurePosixPath(folder, report.opened.path)))
+    path = sanitize(join_path(folder, report.opened.path))
     if path == attempt.resumed.path:
         update_attempt(run, opened=attempt.resumed, resume_result=ResumeResult.OPENED)
     else:

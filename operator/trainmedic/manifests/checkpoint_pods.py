@@ -17,7 +17,14 @@ from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.manifests.environment import escape_references
 from trainmedic.manifests.names import render_owned_metadata
 from trainmedic.manifests.placement import exclude_nodes, leave_pool
-from trainmedic.manifests.volumes import find_checkpoint_mounts, is_writable, make_relative, parse_checkpoint_folder
+from trainmedic.manifests.store_access import add_pod_access, render_container_access
+from trainmedic.manifests.volumes import (
+    find_checkpoint_mounts,
+    is_url,
+    is_writable,
+    make_relative,
+    parse_checkpoint_folder,
+)
 
 HELPER_CONTAINER = "helper"
 USER_LOOKUP = "user-lookup"
@@ -95,7 +102,10 @@ def render_helper_pod(
     if node:
         spec["nodeName"] = node
     exclude_nodes(spec, avoided_nodes)
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": _render_metadata(job, template, name, task), "spec": spec}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _render_metadata(job, template, name, task), "spec": spec}
+    if is_url(job.spec.checkpoint.path):
+        add_pod_access(pod, template)
+    return pod
 
 
 def render_user_lookup(template: Template, settings: HelperSettings) -> Json:
@@ -115,7 +125,7 @@ def render_user_lookup(template: Template, settings: HelperSettings) -> Json:
 def render_checkpoint_container(
     job: TrainingJob, template: Template, settings: HelperSettings, name: str, *, writes: bool
 ) -> Json:
-    """The container has trainmedic's image, and the trainer's checkpoint volumes and user."""
+    """The container has trainmedic's image, the trainer's user, and its checkpoint volumes or credentials."""
     assert job.spec.checkpoint is not None
     return {
         "name": name,
@@ -126,14 +136,15 @@ def render_checkpoint_container(
         "volumeMounts": [
             _mount_beneath_root(mount, writes) for mount in find_checkpoint_mounts(job.spec.checkpoint, template)
         ],
-    }
+    } | (render_container_access(template) if is_url(job.spec.checkpoint.path) else {})
 
 
 def list_folder_arguments(job: TrainingJob) -> list[str]:
     checkpoint = job.spec.checkpoint
     assert checkpoint is not None
+    folder = parse_checkpoint_folder(checkpoint)
     return [
-        f"{MOUNT_ROOT}{parse_checkpoint_folder(checkpoint)}",
+        folder if is_url(folder) else f"{MOUNT_ROOT}{folder}",
         *([f"--pattern={checkpoint.pattern}"] * bool(checkpoint.pattern)),
     ]
 
@@ -141,7 +152,7 @@ def list_folder_arguments(job: TrainingJob) -> list[str]:
 def list_attempt_arguments(job: TrainingJob) -> list[str]:
     """These tell the latest attempt's saves from older ones, and say what it was given to resume from."""
     gang, given, spec = job.status.gang, job.status.checkpoint, job.spec.checkpoint
-    if not gang or gang.newest_ns is None or not spec or gang.folder != str(parse_checkpoint_folder(spec)):
+    if not gang or gang.newest_ns is None or not spec or gang.folder != parse_checkpoint_folder(spec):
         return []
     arguments = [f"--newer-than={gang.newest_ns}"]
     if given and (path := make_relative(gang.folder, given.path)):

@@ -21,7 +21,7 @@ from trainmedic.api.trainingjob import RestartMode, TrainingJob, TrainingJobSpec
 from trainmedic.api.units import MIB
 from trainmedic.manifests.checkpoint_pods import HelperSettings, list_sidecar_arguments, render_confinement
 from trainmedic.manifests.environment import render_launch
-from trainmedic.manifests.volumes import find_checkpoint_mounts
+from trainmedic.manifests.volumes import find_checkpoint_mounts, is_url
 from trainmedic.supervisor.messages import (
     ORDER_FILE,
     POD_FOLDER,
@@ -188,11 +188,14 @@ def render_supervised_launch(job: TrainingJob, template: Template, replica: Repl
     gang, checkpoint, volume = job.status.gang, job.status.checkpoint, template.shared_memory_volume
     assert gang is not None
     is_own = volume.empty_dir is not None if volume else not template.spec.host_ipc
+    # What a trainer does with a store's objects shows in no open file.
+    folder = gang.folder if gang.folder and not is_url(gang.folder) else ""
+    given = checkpoint.path if checkpoint and folder else ""
     return replace(
         render_launch(job, template, replica),
-        folder=gang.folder or "",
-        checkpoint=checkpoint.path if checkpoint else "",
-        waits_for_sidecar=gang.sidecar and checkpoint is not None and replica == ReplicaId(WORKER, 0),
+        folder=folder,
+        checkpoint=given,
+        waits_for_sidecar=gang.sidecar and bool(given) and replica == ReplicaId(WORKER, 0),
         clears_shared_memory=is_own and not _list_companions(template),
     )
 

@@ -1,4 +1,4 @@
-"""Finds the volumes that hold a job's checkpoints."""
+"""Finds the volumes that hold a job's checkpoints, and names paths in the folder or the URL that it saves to."""
 
 import hashlib
 import json
@@ -8,25 +8,41 @@ from pathlib import PurePosixPath
 from trainmedic.api.base import Json
 from trainmedic.api.pod_template import SpecError, Template, VolumeMount
 from trainmedic.api.trainingjob import CheckpointMode, CheckpointSpec
+from trainmedic.checkpoints.storage.locations import parse_url
 
 _FIELD = "spec.checkpoint.path"
 _EPHEMERAL_VOLUMES = ("emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI", "gitRepo", "image")
 
 
-def parse_checkpoint_folder(checkpoint: CheckpointSpec) -> PurePosixPath:
+def is_url(path: str) -> bool:
+    return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", path))
+
+
+def parse_checkpoint_folder(checkpoint: CheckpointSpec) -> str:
+    """Returns the folder's path or URL, with no slash at its end."""
     path = checkpoint.path
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", path):
-        raise SpecError(f"{_FIELD}: {path!r} is a URL. Mount the storage as a volume, and give the folder's path")
-    if not path.startswith("/") or ".." in path.split("/") or not path.isprintable():
+    if is_url(path):
+        try:
+            parse_url(path)
+        except ValueError as error:
+            raise SpecError(f"{_FIELD}: {error}") from None
+    elif not path.startswith("/") or ".." in path.split("/") or not path.isprintable():
         raise SpecError(f"{_FIELD}: {path!r} must be a plain absolute path")
     if "$(" in path or "${" in path:
         raise SpecError(f"{_FIELD}: variables are not expanded in {path!r}")
-    return PurePosixPath("/", path.lstrip("/"))
+    return path.rstrip("/") if is_url(path) else str(PurePosixPath("/", path.lstrip("/")))
+
+
+def join_path(folder: str, path: str) -> str:
+    """pathlib would drop one of a URL's two slashes."""
+    return "/".join([folder.rstrip("/"), *PurePosixPath(path).parts]) or "/"
 
 
 def find_checkpoint_mounts(checkpoint: CheckpointSpec, template: Template) -> list[Json]:
     """Returns the trainer's mount that holds the folder, and then any inside the folder, as they are written."""
-    folder = parse_checkpoint_folder(checkpoint)
+    if is_url(parse_checkpoint_folder(checkpoint)):
+        return []
+    folder = PurePosixPath(parse_checkpoint_folder(checkpoint))
     mounts = template.trainer.volume_mounts
     around = [mount for mount in mounts if folder.is_relative_to(mount.path)]
     if not around:
@@ -48,8 +64,8 @@ def find_checkpoint_mounts(checkpoint: CheckpointSpec, template: Template) -> li
 
 def make_relative(folder: str, path: str) -> str | None:
     """Returns the path as a helper pod names it, or None if it is in another folder."""
-    inside = PurePosixPath(folder) in PurePosixPath(path).parents
-    return str(PurePosixPath(path).relative_to(folder)) if inside else None
+    prefix = f"{folder.rstrip('/')}/"
+    return path.removeprefix(prefix) or None if path.startswith(prefix) else None
 
 
 def is_on_host(checkpoint: CheckpointSpec, template: Template) -> bool:
@@ -71,6 +87,8 @@ def locate_checkpoint_folder(checkpoint: CheckpointSpec, template: Template) -> 
 
     None where the job cannot write there.
     """
+    if is_url(folder := parse_checkpoint_folder(checkpoint)):
+        return f"{folder}/"
     holder = VolumeMount.model_validate(find_checkpoint_mounts(checkpoint, template)[0])
     volumes = template.source["spec"].get("volumes", [])
     volume: Json = next((each for each in volumes if each["name"] == holder.name), {})
@@ -82,8 +100,8 @@ def locate_checkpoint_folder(checkpoint: CheckpointSpec, template: Template) -> 
         server = template.only_node
     elif not server:
         server = hashlib.sha256(json.dumps(source | {"path": ""}, sort_keys=True).encode()).hexdigest()[:12]
-    make_relative = parse_checkpoint_folder(checkpoint).relative_to(holder.path)
-    path = PurePosixPath("/", str(source.get("path", "")).lstrip("/"), holder.sub_path, make_relative)
+    inside = PurePosixPath(folder).relative_to(holder.path)
+    path = PurePosixPath("/", str(source.get("path", "")).lstrip("/"), holder.sub_path, inside)
     return f"{kind}:{server}:{str(path).rstrip('/')}/"
 
 

@@ -13,7 +13,7 @@ def mounts(*paths, **more):
 @pytest.mark.parametrize(
     ("fields", "complaint"),
     [
-        (saving(checkpoint={"path": "gs://bucket/run"}), "is a URL"),
+        (saving(checkpoint={"path": "hdfs://cluster/run"}), "must start with s3://"),
         (saving(checkpoint={"path": "ckpt/run"}), "absolute"),
         (saving(checkpoint={"path": "/ckpt/../etc"}), "absolute"),
         (saving(checkpoint={"path": "/ckpt/$(RUN)"}), "not expanded"),

@@ -18,7 +18,7 @@ def open_storage(location: Location) -> Storage:
         return location
     if isinstance(location, Path) or "://" not in location:
         return FolderStorage(Path(location))
-    scheme, bucket, prefix = _parse_url(location)
+    scheme, bucket, prefix = parse_url(location)
     # A helper pod that reads a folder must not wait for obstore to load.
     from trainmedic.checkpoints.storage.bucket import Bucket
     from trainmedic.checkpoints.storage.object_storage import ObjectStorage
@@ -26,7 +26,7 @@ def open_storage(location: Location) -> Storage:
     return ObjectStorage(Bucket(scheme, bucket), prefix)
 
 
-def _parse_url(url: str) -> tuple[str, str, str]:
+def parse_url(url: str) -> tuple[str, str, str]:
     """The messages do not quote the URL, since a mistaken one may hold a key or a signature."""
     scheme, _, rest = url.partition("://")
     bucket, _, prefix = rest.rstrip("/").partition("/")

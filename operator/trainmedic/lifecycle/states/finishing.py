@@ -65,9 +65,10 @@ def _can_reach_saves(run: JobRun) -> bool:
     if not (spec and template) or run.gang.newest_ns is None:
         return False
     try:
-        return run.gang.folder == str(parse_checkpoint_folder(spec)) and bool(find_checkpoint_mounts(spec, template))
+        find_checkpoint_mounts(spec, template)
     except SpecError:
         return False
+    return run.gang.folder == parse_checkpoint_folder(spec)
 
 
 async def _create_helper(run: JobRun, name: str) -> Refusal | None:

@@ -68,7 +68,7 @@ def _record_attempt(run: JobRun) -> None:
         roles=others,
         generation=run.metadata.generation,
         group=run.gang.group if kept else choose_pod_group(run.job, template, run.next_attempt),
-        folder=str(parse_checkpoint_folder(spec.checkpoint)) if spec.checkpoint else None,
+        folder=parse_checkpoint_folder(spec.checkpoint) if spec.checkpoint else None,
         newest_ns=verification.newest_ns,
         resumed_version=verification.version,
         unbuffered=spec.healing.hang.has_time_limit,

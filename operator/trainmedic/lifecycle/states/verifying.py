@@ -25,6 +25,7 @@ from trainmedic.lifecycle.checkpoint_status import (
     Risk,
     as_rejected,
     evaluate_resumption,
+    find_bad_save_in_place,
     record_copy_risk,
     record_folder_risks,
     record_latest,
@@ -49,7 +50,9 @@ from trainmedic.lifecycle.node_attribution import (
 )
 from trainmedic.lifecycle.planning import announce_plan, finalize_plan
 from trainmedic.manifests.checkpoint_pods import MOUNT_ROOT, HelperTask, list_attempt_arguments
-from trainmedic.manifests.volumes import is_writable, make_relative, parse_checkpoint_folder
+from trainmedic.manifests.volumes import is_url, is_writable, join_path, make_relative, parse_checkpoint_folder
+
+_LOAD_WHAT_IS_GIVEN = "The script must load $RESUME_FROM, and not the newest file that it finds"
 
 
 async def verify_checkpoints(run: JobRun) -> None:
@@ -122,7 +125,7 @@ def _get_spec(run: JobRun) -> CheckpointSpec:
 
 
 def _get_folder(run: JobRun) -> str:
-    return str(parse_checkpoint_folder(_get_spec(run)))
+    return parse_checkpoint_folder(_get_spec(run))
 
 
 def _has_had_checkpoint(run: JobRun) -> bool:
@@ -177,6 +180,8 @@ def _list_verifier_arguments(run: JobRun) -> list[str]:
     failed_to_load = recovery.cause and recovery.cause.failure_class is FailureClass.CHECKPOINT_CORRUPT
     if _get_spec(run).verify is VerifyMode.QUICK and not (failed_to_load or is_disputed):
         arguments.append("--quick")
+    if is_url(_get_folder(run)) and (failed_to_load or is_disputed):  # Otherwise an unchanged object is not read again.
+        arguments.append("--full")
     # Every later verifier looks for NaN too, since ReadOnly leaves diverged checkpoints where they are.
     if any(incident.failure_class is FailureClass.NUMERICAL_DIVERGENCE for incident in run.status.incidents):
         arguments.append("--finite")
@@ -219,7 +224,10 @@ async def _probe_or_accept(run: JobRun, report: VerifierReport, node: str) -> No
     is_what_failed = (
         failed_node and report.chosen and report.chosen.version == run.gang.resumed_version and not report.put_back
     )
-    if is_what_failed and failed_node != node and not report.rejected:
+    bad = find_bad_save_in_place(run.status, report.chosen.step) if is_what_failed and report.chosen else None
+    if bad and not report.rejected:
+        _fail_for_bad_save_in_place(run, bad.path)
+    elif is_what_failed and failed_node != node and not report.rejected:
         replace_helper(run, awaiting_probe=report.encode(), pin_node=failed_node, exclude_node=None, unconfirmed=None)
     else:
         await _accept(run, report)
@@ -265,6 +273,16 @@ def _fail_without_checkpoint(run: JobRun, report: VerifierReport) -> None:
     run.fail(Reason.NO_USABLE_CHECKPOINT, "No checkpoint can be resumed", message)
 
 
+def _fail_for_bad_save_in_place(run: JobRun, path: str) -> None:
+    """Another attempt would load the same file, and the node that failed to load it is not at fault."""
+    message = (
+        f"The trainer failed to load a checkpoint. It was given a good one, but {path} is damaged and cannot be moved, "
+        "so the script seems to pick the newest by itself. Have it load $RESUME_FROM, or delete that save; then change "
+        "spec.runId."
+    )
+    run.fail(Reason.REMEDIES_EXHAUSTED, "The script loads a rejected save", message)
+
+
 def _record_progress(run: JobRun, entry: CheckpointInfo, folder: str) -> bool:
     progressed = _is_progress(run, entry, folder)
     record_latest(run, entry, folder)
@@ -307,18 +325,30 @@ def _record_choice(run: JobRun, report: VerifierReport) -> None:
             set_aside=list(report.set_aside), rollback_dir=rollback_dir, truncated=report.truncated
         )
         run.intervene(run.status.replace(recovery=run.recovery.replace(verification=rollback)))
-    _record_rejections(run, report, run.verification.rollback_dir)
+    _record_rejections(run, report, None if is_url(folder) else run.verification.rollback_dir)
+    if report.put_back and not run.verification.rollback_dir:
+        _require_kept_copy(run)
+
+
+def _require_kept_copy(run: JobRun) -> None:
+    """A folder's kept copy can be resumed where it lies. A bucket's older version has no URL for a loader."""
+    if is_url(_get_folder(run)) and (chosen := run.verification.chosen):
+        message = (
+            f"Only an older version of {chosen.path} is good, and trainmedic may not write it back. "
+            "Restore that version; then change spec.runId."
+        )
+        run.fail(Reason.NO_USABLE_CHECKPOINT, "No checkpoint can be resumed", message)
 
 
 def _as_choice(entry: CheckpointInfo, folder: str) -> ResumePoint:
-    for_loader = None if entry.resume_from is None else str(PurePosixPath(folder, entry.resume_from))
-    path = str(PurePosixPath(folder, entry.path))
+    for_loader = None if entry.resume_from is None else join_path(folder, entry.resume_from)
+    path = join_path(folder, entry.path)
     return ResumePoint(path=path, step=entry.step, verdict=entry.verdict, resume_from=for_loader)
 
 
 def _record_rejections(run: JobRun, report: VerifierReport, rollback_dir: str | None) -> None:
     folder, known = _get_folder(run), run.status.rejected_checkpoints
-    moved_to = str(PurePosixPath(folder, rejected_folder(rollback_dir))) if rollback_dir else None
+    moved_to = join_path(folder, rejected_folder(rollback_dir)) if rollback_dir else None
     rejected = [as_rejected(entry, folder, moved_to) for entry in reversed(report.rejected[:MAX_REJECTED])]
     new = [each for each in rejected if each not in known]
     for each in new:
@@ -344,7 +374,7 @@ def _list_rollback_arguments(run: JobRun) -> list[str]:
 def _record_rollback(run: JobRun, report: RollbackReport) -> None:
     verification, kept_in = run.verification, rejected_folder(run.verification.rollback_dir or "")
     warn_of_removals(run, report.removed)
-    if verification.set_aside:
+    if verification.set_aside and not report.left_in_place and not is_url(_get_folder(run)):
         run.post_event("CheckpointSetAside", f"Moved {', '.join(verification.set_aside)} to {kept_in}")
     elif report.repointed:
         message = f"Mended the pointer to the newest checkpoint. Any old one is in {kept_in}"
@@ -359,6 +389,9 @@ def _record_rollback(run: JobRun, report: RollbackReport) -> None:
     )
     replace_helper(run, finished)
     record_copy_risk(run, report.at_risk)
+    if report.left_in_place:
+        message = f"{join_path(_get_folder(run), report.left_in_place)} is rejected, and a store can move nothing"
+        set_risk(run, Risk.ROLLBACK_REFUSED, f"{message}. {_LOAD_WHAT_IS_GIVEN}")
 
 
 def _record_refused_rollback(run: JobRun, why: str) -> None:
@@ -368,18 +401,18 @@ def _record_refused_rollback(run: JobRun, why: str) -> None:
         for each in run.status.rejected_checkpoints
     ]
     run.update(rejected_checkpoints=rejected)
+    needs_copy = run.verification.put_back is not None
     replace_helper(run, _without_rollback(run.verification, _get_folder(run)))
-    message = (
-        f"The volume refuses to move the damage away ({why}), so it stays where it is. "
-        "The script must load $RESUME_FROM, and not the newest file that it finds"
-    )
-    set_risk(run, Risk.ROLLBACK_REFUSED, message)
+    message = f"The storage refuses to move the damage away ({why}), so it stays where it is"
+    set_risk(run, Risk.ROLLBACK_REFUSED, f"{message}. {_LOAD_WHAT_IS_GIVEN}")
+    if needs_copy:
+        _require_kept_copy(run)
 
 
 def _without_rollback(verification: Verification, folder: str) -> Verification:
     """Where nothing may be moved, a kept copy is resumed where it lies."""
     chosen = verification.chosen
-    if chosen and verification.put_back:
+    if chosen and verification.put_back and not is_url(folder):
         kept = PurePosixPath(folder, verification.put_back)
         path, for_loader = (
             each and str(kept / PurePosixPath(each).relative_to(folder)) for each in (chosen.path, chosen.resume_from)
