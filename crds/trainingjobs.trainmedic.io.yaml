@@ -194,6 +194,13 @@ spec:
                     description: Whether a container beside worker 0 checks each new checkpoint and records its
                       digests.
                     type: boolean
+                  readers:
+                    default: 64
+                    description: The most workers that get a sidecar. Each reads a share of a large checkpoint's
+                      files.
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
               healing:
                 default: {}
                 description: How trainmedic responds to failures, and how far it may go.
@@ -504,6 +511,28 @@ spec:
                     description: When the checkpoint's files were last written, by the storage's clock.
                     format: date-time
                     type: string
+              reading:
+                description: How far the verification of a checkpoint has got. It is present only while one lasts
+                  for more than 5 s.
+                required:
+                - path
+                - readBytes
+                - totalBytes
+                - readers
+                type: object
+                properties:
+                  path:
+                    description: The checkpoint that is being read.
+                    type: string
+                  readBytes:
+                    description: How many bytes all readers have read so far.
+                    type: integer
+                  totalBytes:
+                    description: How many bytes they have to read. It grows if something must be read again.
+                    type: integer
+                  readers:
+                    description: How many pods take part.
+                    type: integer
               activity:
                 description: The progress that the job's output shows. It is present only if spec.healing.hang.after
                   is set.
@@ -1240,6 +1269,9 @@ spec:
                   sidecar:
                     description: Whether worker 0 has the checkpoint sidecar.
                     type: boolean
+                  readers:
+                    description: The number of workers, from worker 0 on, that have the sidecar if worker 0 has.
+                    type: integer
                   sidecarUser:
                     description: The status.trainerUser that the sidecar was created with.
                     type: integer
@@ -1378,6 +1410,10 @@ spec:
                   withoutSidecar:
                     description: Whether the next attempt does without the sidecar, because the sidecar kept the
                       last one from starting.
+                    type: boolean
+                  withoutReaders:
+                    description: Whether only worker 0 gets the sidecar in the next attempt, because the last one
+                      may have lacked room.
                     type: boolean
                   withoutSupervisor:
                     description: Whether the next attempt does without the supervisor, because it kept the last

@@ -87,12 +87,14 @@ helper:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {cpu: 2, memory: 512Mi}
 
-# The sidecar is a container in a job's worker 0, which checks each new checkpoint and records its digests.
+# The sidecar is a container in a job's workers, which checks each new checkpoint and records its digests.
 sidecar:
   # If this is false, jobs get no sidecar, from their next attempt on.
   enabled: true
   # The controller reads each sidecar's report at this interval.
   pollInterval: 30s
+  # Each sidecar reads at most this many MB/s while its trainer runs. With 0 there is no cap.
+  maxBandwidth: 500
   # Each sidecar has these requests and limits. In a pod of the Guaranteed class, the limits also serve as the requests.
   resources:
     requests: {cpu: 10m, memory: 32Mi}

@@ -91,7 +91,9 @@ VALUES = section(
     **_POD_SETTINGS,
     quarantine=_QUARANTINE,
     helper=section(timeout=_DURATION, resources=_RESOURCES),
-    sidecar=section(enabled=SWITCH, pollInterval=_DURATION, resources=_RESOURCES),
+    sidecar=section(
+        enabled=SWITCH, pollInterval=_DURATION, maxBandwidth={"type": "integer", "minimum": 0}, resources=_RESOURCES
+    ),
     supervisor=section(enabled=SWITCH, stalledAfter=_DURATION, stragglingAfter=_DURATION),
     agent=_AGENT,
     crds=section(install=SWITCH),

@@ -46,6 +46,7 @@ spec:
             {{- with .Values.sidecar }}
             - --{{ if not .enabled }}no-{{ end }}sidecar
             - --sidecar-poll-interval={{ .pollInterval }}
+            - --sidecar-max-bandwidth={{ int .maxBandwidth }}
             - {{ printf "--sidecar-resources=%s" (toJson (.resources | default dict)) | quote }}
             {{- end }}
             - --{{ if not .Values.supervisor.enabled }}no-{{ end }}supervisor

@@ -8,7 +8,7 @@ Helm renders templates in reverse order of their names, so this check comes befo
   "image.repository" "image.tag" "image.pullPolicy"
   "quarantine.maxNodes" "quarantine.suspectTTL" "quarantine.maxReturns" "quarantine.returnWindow"
   "quarantine.retest.enabled" "quarantine.retest.timeout" "quarantine.retest.memory"
-  "helper.timeout" "sidecar.enabled" "sidecar.pollInterval" "supervisor.enabled"
+  "helper.timeout" "sidecar.enabled" "sidecar.pollInterval" "sidecar.maxBandwidth" "supervisor.enabled"
   "supervisor.stalledAfter" "supervisor.stragglingAfter"
   "agent.enabled" "agent.driverRoots" "agent.mountPropagation" "agent.allowUnconfined"
   "crds.install" "rbac.aggregate" "podDisruptionBudget.enabled"

@@ -132,6 +132,8 @@ class GangStatus(RoleStatus):
     """The strike that the last failure's node gets if this attempt makes progress on other nodes."""
     sidecar: bool = False
     """Whether worker 0 has the checkpoint sidecar."""
+    readers: int = 1
+    """The number of workers, from worker 0 on, that have the sidecar if worker 0 has."""
     sidecar_user: int | None = None
     """The status.trainerUser that the sidecar was created with."""
     spares: int = 0
@@ -158,6 +160,10 @@ class GangStatus(RoleStatus):
     @property
     def all_roles(self) -> list[RoleStatus]:
         return [RoleStatus(**{name: getattr(self, name) for name in RoleStatus.model_fields}), *self.roles]
+
+    @property
+    def sidecars(self) -> int:
+        return self.readers if self.sidecar else 0
 
     def get_role(self, role: str) -> RoleStatus | None:
         return next((each for each in self.all_roles if each.name == role), None)
@@ -276,6 +282,8 @@ class Recovery(Model):
     """When a gang that was only partly placed may try again."""
     without_sidecar: bool = False
     """Whether the next attempt does without the sidecar, because the sidecar kept the last one from starting."""
+    without_readers: bool = False
+    """Whether only worker 0 gets the sidecar in the next attempt, because the last one may have lacked room."""
     without_supervisor: bool = False
     """Whether the next attempt does without the supervisor, because it kept the last one from starting."""
     recreates: bool = False

@@ -77,6 +77,24 @@ class LatestCheckpoint(CheckpointRef):
     """When the checkpoint's files were last written, by the storage's clock."""
 
 
+class CheckpointReading(Model):
+    path: str
+    """The checkpoint that is being read."""
+    read_bytes: int
+    """How many bytes all readers have read so far."""
+    total_bytes: int
+    """How many bytes they have to read. It grows if something must be read again."""
+    readers: int
+    """How many pods take part."""
+
+    def describe(self) -> str:
+        share, who = (
+            self.read_bytes * 100 // max(1, self.total_bytes),
+            f"{self.readers} reader{'s' * (self.readers > 1)}",
+        )
+        return f"{share}% of {self.total_bytes / 1e9:,.1f} GB of {self.path}, with {who}"
+
+
 class SidecarStatus(Model):
     damaged: list[RejectedCheckpoint] = Field(default_factory=list)
     """The last 10 damaged checkpoints that the sidecar has found in this attempt. None has been moved."""
@@ -157,6 +175,8 @@ class TrainingJobStatus(Model):
     """The checkpoint that the current attempt was given. status.history says whether the trainer took it."""
     latest_checkpoint: LatestCheckpoint | None = None
     """The newest good checkpoint, as the sidecar or a helper pod last saw it."""
+    reading: CheckpointReading | None = None
+    """How far the verification of a checkpoint has got. It is present only while one lasts for more than 5 s."""
     activity: Activity | None = None
     """The progress that the job's output shows. It is present only if spec.healing.hang.after is set."""
     longest_pause_seconds: int | None = None

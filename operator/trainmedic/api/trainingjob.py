@@ -81,6 +81,9 @@ class CheckpointSpec(Model):
     sidecar: bool = True
     """Whether a container beside worker 0 checks each new checkpoint and records its digests."""
 
+    readers: int = Field(default=64, ge=1, le=1024)
+    """The most workers that get a sidecar. Each reads a share of a large checkpoint's files."""
+
 
 class HealingLimits(Model):
     memory: Size | None = None

@@ -6,6 +6,7 @@ Every restart waits for a helper pod that runs this code, so nothing here import
     rollback.py   repoints loaders and sets damage aside. No other code moves a user's files
     sidecar.py    checks, seals and copies each save beside a running trainer, with the help of observer.py
     sealing.py    takes seals, for the sidecar and for `trainmedic seal`
+    readers.py    spreads the reading of a large checkpoint over a gang's sidecars
     upkeep.py     keeps a copy of a lone checkpoint in copies.py's store, and deletes torn saves when space is short
     versions.py   finds the older version that stands in for that copy in an object store
     rejections.py records what a rollback could not move, so that listings leave it out

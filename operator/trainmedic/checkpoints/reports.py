@@ -73,6 +73,31 @@ class CheckpointInfo:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """Says how far a verification has got that has lasted for some seconds."""
+
+    path: str
+    read_bytes: int
+    total_bytes: int
+    readers: int
+
+    def encode(self) -> str:
+        return compact_json(asdict(self))
+
+    @classmethod
+    def decode(cls, text: str) -> "Reading":
+        with decoding(text, "reading") as fields:
+            return cls.from_json(fields)
+
+    @classmethod
+    def from_json(cls, value: object) -> "Reading":
+        fields = expect(value, dict)
+        done, total = (_parse_number(fields[name], below=2**63) or 0 for name in ("read_bytes", "total_bytes"))
+        readers = _parse_number(fields["readers"], below=2**31) or 1
+        return cls(require_inside(expect(fields["path"], str)), done, max(done, total), readers)
+
+
+@dataclass(frozen=True)
 class VerifierReport:
     outcome: VerifierOutcome
     chosen: CheckpointInfo | None = None  # This is set exactly when the outcome is RESUME.
@@ -208,6 +233,7 @@ class SidecarReport:
     behind: CheckpointInfo | None = None  # This save of the attempt does not go on from the given checkpoint.
     diverged: CheckpointInfo | None = None  # This is the attempt's newest save, if its weights are no longer finite.
     attempt: int | None = None  # A sidecar that outlives attempts says which one this is about.
+    reading: Reading | None = None
 
     def encode(self) -> str:
         """Returns one line that fits MAX_ENCODED_BYTES. Reasons are shortened before checkpoints are dropped."""
@@ -235,6 +261,7 @@ class SidecarReport:
                 opened=_parse_optional_info(fields.get("opened")),
                 watched=expect(fields.get("watched", False), bool),
                 wrote=expect(fields.get("wrote", False), bool),
+                reading=Reading.from_json(fields["reading"]) if fields.get("reading") else None,
                 attempt=_parse_number(fields.get("attempt"), below=2**31),
                 behind=_parse_optional_info(fields.get("behind")),
                 diverged=_parse_optional_info(fields.get("diverged")),

@@ -83,6 +83,14 @@ def draft_seal(
     return SealDraft(result, old, Seal(checkpoint.path, files, _merge_non_finite(detail, old if untouched else None)))
 
 
+def read_share(verifier: CheckpointVerifier, checkpoint: Checkpoint, share: Share, round: str, *, quick: bool) -> None:
+    """Records the files of the share that pass, with all that a seal needs of them."""
+    entries = {entry.path: entry for entry in checkpoint.entries}
+    verifier.read_share(
+        checkpoint, share, round, lambda path: _try_find_unwritten(verifier.root, entries[path]), quick=quick
+    )
+
+
 def _try_find_unwritten(root: Storage, entry: FileEntry) -> Ranges:
     if entry.kind is EntryKind.STATE and not entry.etag:  # An object appears only once it is whole.
         with suppress(OSError):  # Verifying the file reports the error.
@@ -125,7 +133,7 @@ def seal_folder(
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[SealResult]:
     """Returns the results newest first. Raises OSError, TooLarge, FolderChanged or StoreError if it cannot go on."""
-    verifier = CheckpointVerifier(root, pattern, scans_in_full=True, trusting=True, progress=progress, round=_ROUND)
+    verifier = CheckpointVerifier(root, pattern, scans_in_full=True, trusting=True, progress=progress)
     checkpoints = _list(verifier)
     versions = set(map(compute_version, checkpoints))
     if not all(is_sealed(verifier.seals.find(checkpoint).seal, checkpoint) for checkpoint in checkpoints):
@@ -163,10 +171,9 @@ def _draft_with_others(verifier: CheckpointVerifier, checkpoint: Checkpoint, sha
         return draft_seal(verifier, checkpoint)
     if checkpoint.lacks:  # It gets no seal, whatever its files hold.
         return SealDraft(verifier.skim(checkpoint).result, None)
-    entries = {entry.path: entry for entry in checkpoint.entries}
-    verifier.read_share(checkpoint, share, lambda path: _try_find_unwritten(verifier.root, entries[path]), quick=True)
+    read_share(verifier, checkpoint, share, _ROUND, quick=True)
     verifier.root.refresh()
-    shares = verifier.load_shares(checkpoint) if verifier.shares.is_complete(checkpoint, share.count) else {}
+    shares = verifier.load_shares(checkpoint, _ROUND) if verifier.shares.is_complete(checkpoint, share.count) else {}
     if sum(each.count == share.count for each in shares) < share.count and not has_seal():
         return None
     verifier.shares.discard(checkpoint)

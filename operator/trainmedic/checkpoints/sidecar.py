@@ -21,7 +21,8 @@ from trainmedic.checkpoints.discovery.model import Checkpoint
 from trainmedic.checkpoints.formats import unsupported
 from trainmedic.checkpoints.formats.base import HEAD_BYTES
 from trainmedic.checkpoints.observer import FileObserver
-from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, MAX_BAD, CheckpointInfo, SidecarReport
+from trainmedic.checkpoints.readers import Leader
+from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, MAX_BAD, CheckpointInfo, Reading, SidecarReport
 from trainmedic.checkpoints.sealing import draft_seal, has_holes, is_sealed
 from trainmedic.checkpoints.seals.store import Seal
 from trainmedic.checkpoints.storage.base import FolderChanged, StoreError, TooLarge, describe_error
@@ -35,6 +36,7 @@ from trainmedic.checkpoints.verify.checkpoint_verifier import (
     build_info,
     compute_version,
 )
+from trainmedic.checkpoints.verify.shares import Share
 
 POLL_INTERVAL = 1.0
 STORE_POLL_INTERVAL = 5.0  # A store bills each listing.
@@ -119,12 +121,17 @@ class CheckpointWatcher:
         start: AttemptStart = AttemptStart(),  # noqa: B008 (it is immutable)
         read_only: bool = False,
         observer: FileObserver | None = None,
+        readers: int = 1,
+        max_bandwidth: float | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        root = open_storage(root)
+        root = open_storage(root, spares_cache=True)
         self._interval = STORE_POLL_INTERVAL if root.is_remote else POLL_INTERVAL
         self.pause = self._interval  # The caller waits this long before the next poll.
-        self._verifier = CheckpointVerifier(root, pattern, scans_in_full=True, threads=1)
+        self._leader = Leader(
+            Share(0, readers), on_reading=self._note_reading, max_bandwidth=max_bandwidth, is_urgent=False
+        )
+        self._verifier = CheckpointVerifier(root, pattern, scans_in_full=True, progress=self._leader, threads=1)
         self._read_only = read_only
         self._observer = observer
         self._clock = clock
@@ -141,7 +148,8 @@ class CheckpointWatcher:
         self._missing = False
         self._listing_problem = ""
         self._last_good: _LastGood | None = None
-        # Another thread reads these three, so each is replaced and never changed.
+        # Another thread reads these, so each is replaced and never changed.
+        self.reading: Reading | None = None
         self.given: Mapping[str, CheckpointInfo] = {}  # Each file maps to its checkpoint from before the attempt.
         self.files: frozenset[str] = frozenset()
         self.unfinished_until = 0.0
@@ -353,7 +361,15 @@ class CheckpointWatcher:
         tracked.skimmed_among = (self._listing_hash, checkpoint.lacks)
 
     def _read(self, checkpoint: Checkpoint, tracked: _TrackedVersion) -> None:
-        draft = draft_seal(self._verifier, checkpoint)
+        # A follower on this node would be seen to open the given checkpoint, as if the trainer had.
+        may_share = self.has_opened or (self._start.has_saved(checkpoint) and checkpoint.path != self._start.path)
+        try:
+            shared = self._leader.gather(
+                self._verifier, checkpoint, quick=True, may_share=may_share or self._observer is None
+            )
+            draft = draft_seal(self._verifier, checkpoint, shared)
+        finally:
+            self.reading = None
         result, info = draft.result, draft.result.info
         tracked.problem = f"{checkpoint.path} {draft.problem}" if draft.problem else ""
         if info.verdict in RESUMABLE_VERDICTS:
@@ -370,6 +386,9 @@ class CheckpointWatcher:
             tracked.problem, tracked.is_done = info.reason, True
         else:
             self._postpone(tracked, info.reason)
+
+    def _note_reading(self, reading: Reading) -> None:
+        self.reading = reading
 
     def _postpone(self, tracked: _TrackedVersion, problem: str) -> None:
         """Each wait is as long as it has been trying, so that a large file with a bad sector is not read for ever."""
@@ -427,7 +446,7 @@ def _is_good(tracked: _TrackedVersion) -> bool:
 def add_activity(
     report: SidecarReport, root: Path, start: AttemptStart, watcher: CheckpointWatcher, observer: FileObserver | None
 ) -> SidecarReport:
-    saving = time.monotonic() < watcher.unfinished_until
+    saving, report = time.monotonic() < watcher.unfinished_until, replace(report, reading=watcher.reading)
     if observer is None:
         return replace(report, saving=saving)
     read = observer.list_read()

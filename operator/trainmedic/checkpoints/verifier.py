@@ -18,6 +18,7 @@ from trainmedic.checkpoints.discovery.finder import Finder, iter_listing_sizes
 from trainmedic.checkpoints.discovery.model import Checkpoint
 from trainmedic.checkpoints.discovery.ordering import find_rivals
 from trainmedic.checkpoints.pointers import plan_repoints
+from trainmedic.checkpoints.readers import Leader
 from trainmedic.checkpoints.reports import CheckpointInfo, VerifierOutcome, VerifierReport
 from trainmedic.checkpoints.sealing import is_sealed
 from trainmedic.checkpoints.seals.store import SealStore
@@ -29,11 +30,9 @@ from trainmedic.checkpoints.verify.checkpoint_verifier import (
     CheckpointVerifier,
     build_info,
     compute_version,
-    merge_shares,
 )
 from trainmedic.checkpoints.verify.progress import ProgressListener
 from trainmedic.checkpoints.verify.results import CheckpointResult, decide, decide_probe
-from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.checkpoints.versions import OlderVersions
 
 if TYPE_CHECKING:
@@ -81,14 +80,15 @@ def choose(
     full: bool = False,
     finite: bool = False,
     distrust: str | None = None,
-    round: str | None = None,
+    leader: Leader | None = None,
 ) -> VerifierReport:
     """Checks only as far as the newest checkpoint that can be resumed."""
-    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full or distrust is not None, round=round)
+    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full or distrust is not None, progress=leader)
 
     @cache
     def get_result(checkpoint: Checkpoint) -> CheckpointResult:
-        return verifier.verify(checkpoint, quick=quick, shared=merge_shares(verifier.load_shares(checkpoint))).result
+        shared = leader.gather(verifier, checkpoint, quick=quick) if leader else None
+        return verifier.verify(checkpoint, quick=quick, shared=shared).result
 
     def check_newest(checkpoints: list[Checkpoint]) -> FolderResult:
         report = decide(map(get_result, checkpoints), distrust)
@@ -103,39 +103,20 @@ def choose(
     return _check_and_report(verifier, check_newest, is_final, if_missing=VerifierReport(VerifierOutcome.FRESH))
 
 
-def probe(root: Location, path: str, pattern: str | None = None, *, finite: bool = False) -> VerifierReport:
+def probe(
+    root: Location, path: str, pattern: str | None = None, *, finite: bool = False, leader: Leader | None = None
+) -> VerifierReport:
     """Reads one checkpoint in full, to learn whether this node reads it as others do."""
-    verifier = CheckpointVerifier(root, pattern, finite=finite, full=True)
+    verifier = CheckpointVerifier(root, pattern, finite=finite, full=True, progress=leader)
     missing = VerifierReport.unreadable(f"{path} is not among the checkpoints that this node sees.")
 
     def check_one(checkpoints: list[Checkpoint]) -> FolderResult:
         checkpoint = next((each for each in checkpoints if each.path == path), None)
+        if checkpoint and leader:
+            leader.gather(verifier, checkpoint, quick=False, may_share=False)
         return FolderResult(decide_probe(verifier.verify(checkpoint, twice=True).result) if checkpoint else missing)
 
     return _check_and_report(verifier, check_one, lambda report, _: report != missing, if_missing=missing)
-
-
-def read_share(
-    root: Location,
-    pattern: str | None,
-    share: Share,
-    round: str,
-    *,
-    quick: bool = False,
-    full: bool = False,
-    finite: bool = False,
-    progress: ProgressListener | None = None,
-) -> str | None:
-    """Reads one share of the newest checkpoint that lacks no file, for `choose` in the same round. Returns its path.
-
-    It raises OSError, FolderChanged, TooLarge or StoreError.
-    """
-    verifier = CheckpointVerifier(root, pattern, finite=finite, full=full, progress=progress, round=round)
-    if not (newest := next((each for each in verifier.find() if not each.lacks), None)):
-        return None
-    verifier.read_share(newest, share, lambda _: (), quick=quick)
-    verifier.shares.prune([newest.path])
-    return newest.path
 
 
 def _find_owner(root: Storage, checkpoint: Checkpoint) -> int | None:
@@ -216,12 +197,12 @@ def prepare(
     full: bool = False,
     finite: bool = False,
     distrust: str | None = None,
-    round: str | None = None,
+    leader: Leader | None = None,
     had_checkpoint: bool = False,
 ) -> VerifierReport:
     """Chooses what the next attempt resumes from, which may be a kept copy. `start` is that of the last attempt."""
     root = open_storage(location)
-    report = choose(root, pattern, quick=quick, full=full, finite=finite, distrust=distrust, round=round)
+    report = choose(root, pattern, quick=quick, full=full, finite=finite, distrust=distrust, leader=leader)
     return _report_store_errors(
         root, report, lambda: _add_copies(root, pattern, start, report, finite, distrust, had_checkpoint)
     )

@@ -1,7 +1,7 @@
 """The `trainmedic` command, which is also the kubectl plugin.
 
 main.py is the entry point. It hands the command line to the click group in group.py, which imports the one module that
-is named after the verb and runs its `command`. `helper`, `sidecar` and `hook` are the exceptions. They run in pods on
+is named after the verb and runs its `command`. The verbs that main.py lists are the exceptions. They run in pods on
 the way to every restart, so they use argparse, and must load neither click nor pydantic.
 
 The verbs share these modules:

@@ -63,6 +63,7 @@ def _parse_json(text: str) -> Any:
 @option("--sidecar/--no-sidecar", default=True, help="Check checkpoints as they are saved.")
 @option("--sidecar-poll-interval", default="30s", help="How often each sidecar's findings are read.")
 @option("--sidecar-resources", default="{}", type=_parse_json, metavar="JSON", help="A sidecar's requests and limits.")
+@option("--sidecar-max-bandwidth", default=0, metavar="MB/S", help="How fast each sidecar may read beside a trainer.")
 @option("--supervisor/--no-supervisor", default=True, help="Run trainers under the supervisor.")
 @option("--stalled-after", default="5m", help="The shortest silence after which a job is stalled.")
 @option("--straggling-after", default="5m", help="How long a job must have been slow to be straggling.")
@@ -118,6 +119,7 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         )
     except ValueError as error:
         raise UsageError(str(error)) from None
+    sidecar = SidecarSettings(flags.sidecar_resources, poll_interval, flags.sidecar_max_bandwidth)
     return manager.ControllerOptions(
         helper=HelperSettings(
             flags.image,
@@ -126,7 +128,7 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
             flags.helper_resources,
             list(flags.helper_pull_secret),
         ),
-        sidecar=SidecarSettings(flags.sidecar_resources, poll_interval) if flags.sidecar else None,
+        sidecar=sidecar if flags.sidecar else None,
         quarantine=policy,
         rules=_read_rules(Path(flags.rules)) if flags.rules else [],
         lease_namespace=flags.lease_namespace,

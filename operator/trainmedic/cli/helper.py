@@ -2,16 +2,18 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trainmedic.checkpoints.attempts import AttemptStart
-from trainmedic.checkpoints.reports import MAX_ENCODED_BYTES, RollbackReport, VerifierReport, rejected_folder
+from trainmedic.checkpoints.readers import Leader
+from trainmedic.checkpoints.reports import MAX_ENCODED_BYTES, Reading, RollbackReport, VerifierReport, rejected_folder
 from trainmedic.checkpoints.rollback import RollbackError, RollbackRefused, roll_back
 from trainmedic.checkpoints.storage.base import Storage
 from trainmedic.checkpoints.storage.folder_storage import FolderStorage
 from trainmedic.checkpoints.upkeep import run_upkeep
-from trainmedic.checkpoints.verifier import finish, prepare, probe, read_share, undo_attempt
+from trainmedic.checkpoints.verifier import finish, prepare, probe, undo_attempt
 from trainmedic.cli.checkpoint_folder import (
     describe_conclusion,
     describe_left_in_place,
@@ -19,10 +21,10 @@ from trainmedic.cli.checkpoint_folder import (
     describe_rival,
     parse_folder,
     parse_share,
-    read_with_progress,
     validate_pattern,
 )
 from trainmedic.cli.output import UsageError
+from trainmedic.supervisor.messages import TaskReport
 from trainmedic.util.text import sanitize
 
 
@@ -42,28 +44,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     last = tasks.add_parser("finish", help="check the last save of a job that has finished")
     last.set_defaults(task=_finish)
     last.add_argument("--discard-copies", action="store_true", help="if that save is good")
-    share = tasks.add_parser("read-share", help="read a share of the newest checkpoint, for a verify in the same round")
-    share.set_defaults(task=_read_share)
-    share.add_argument("--share", metavar="I/N", required=True, help="be reader I of N, counted from 0")
-    share.add_argument("--max-bandwidth", metavar="MB/S", type=float)
     for task in (verify, last):
         task.add_argument(
             "--newer-than", metavar="NS", type=int, default=0, help="the last attempt saved what is later"
         )
         task.add_argument("--resumed", metavar="PATH", help="the checkpoint that the last attempt was given")
         task.add_argument("--resumed-step", metavar="STEP", type=int)
-    for task in (verify, rollback, last, share):
+    for task in (verify, rollback, last):
         task.add_argument("folder", metavar="DIR", help="the folder or the URL that the job saves its checkpoints in")
         task.add_argument("--pattern", help="the name of checkpoints of an unknown layout")
-    for task in (verify, rollback, last):
         task.add_argument("--report", metavar="FILE", type=Path, required=True, help="the pod's termination message")
-    for task in (verify, share):
-        task.add_argument("--round", metavar="NAME", required=task is share, help="only shares of this round count")
-        task.add_argument("--quick", action="store_true", help="check only the structure and sizes of what is sealed")
-        task.add_argument(
-            "--full", action="store_true", help="in an object store, read what is sealed and unchanged too"
-        )
-        task.add_argument("--finite", action="store_true", help="scan every value, and reject any NaN")
+    verify.add_argument("--name", help="print how far a long reading has got, under this name")
+    verify.add_argument("--share", metavar="I/N", default="0/1", help="be reader I of N, and ask the others for theirs")
+    verify.add_argument("--quick", action="store_true", help="check only the structure and sizes of what is sealed")
+    verify.add_argument("--full", action="store_true", help="in an object store, read what is sealed and unchanged too")
+    verify.add_argument("--finite", action="store_true", help="scan every value, and reject any NaN")
     verify.add_argument("--distrust", metavar="STAMP", help="pass over this version if an older one can be resumed")
     verify.add_argument("--only", metavar="PATH", help="read just this checkpoint, in full")
     verify.add_argument("--had-checkpoint", action="store_true", help="resume a kept copy if nothing else is left")
@@ -84,8 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _verify(arguments: argparse.Namespace) -> int:
     root, pattern = parse_folder(arguments.folder), validate_pattern(arguments.pattern)
+    leader = Leader(parse_share(arguments.share), on_reading=partial(_print_reading, arguments.name))
     if arguments.only is not None:
-        report = probe(root, arguments.only, pattern, finite=arguments.finite)
+        report = probe(root, arguments.only, pattern, finite=arguments.finite, leader=leader)
     elif arguments.back_to:
         report = undo_attempt(root, pattern, _get_attempt_start(arguments), arguments.back_to)
     else:
@@ -97,31 +93,16 @@ def _verify(arguments: argparse.Namespace) -> int:
             full=arguments.full,
             finite=arguments.finite,
             distrust=arguments.distrust,
-            round=arguments.round,
+            leader=leader,
             had_checkpoint=arguments.had_checkpoint,
         )
     return _publish_report(arguments, root, report)
 
 
-def _read_share(arguments: argparse.Namespace) -> int:
-    root, pattern, share = (
-        parse_folder(arguments.folder),
-        validate_pattern(arguments.pattern),
-        parse_share(arguments.share),
-    )
-    with read_with_progress(root, arguments.max_bandwidth) as progress:
-        path = read_share(
-            root,
-            pattern,
-            share,
-            arguments.round,
-            quick=arguments.quick,
-            full=arguments.full,
-            finite=arguments.finite,
-            progress=progress,
-        )
-    print(sanitize(f"Read share {arguments.share} of {path}." if path else f"{root} holds no finished checkpoint."))
-    return 0
+def _print_reading(task: str | None, reading: Reading) -> None:
+    """The controller finds this in the log, under the name that it gave the task."""
+    if task:
+        print(TaskReport(task, output=reading.encode()).encode(), flush=True)
 
 
 def _finish(arguments: argparse.Namespace) -> int:

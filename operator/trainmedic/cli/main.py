@@ -9,7 +9,7 @@ from trainmedic.cli.output import UsageError, get_program_name
 from trainmedic.util.text import sanitize
 
 # Every restart waits for these verbs, so they skip click. Each module has `configure(parser)` and `run(arguments)`.
-_ARGPARSE_VERBS = ("helper", "sidecar", "standby", "hook")
+_ARGPARSE_VERBS = ("helper", "sidecar", "reader", "standby", "hook")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -37,6 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--resumed", metavar="PATH", help="the checkpoint that the trainer is given")
     parser.add_argument("--resumed-step", metavar="STEP", type=int)
+    parser.add_argument("--readers", metavar="N", type=int, default=1, help="how many share a large checkpoint")
+    parser.add_argument("--max-bandwidth", metavar="MB/S", type=float)
     parser.add_argument("--attempt", type=int, help="the attempt that the reports are about")
     parser.add_argument(
         "--ready", metavar="FILE", type=Path, help="an empty file, written to once the folder is watched"
@@ -77,7 +79,13 @@ def _report(arguments: argparse.Namespace, started: threading.Event, stopping: t
     latest: list[SidecarReport] = []  # The other thread keeps its latest report here.
     try:
         watcher = CheckpointWatcher(
-            arguments.folder, arguments.pattern, start=start, read_only=arguments.read_only, observer=observer
+            arguments.folder,
+            arguments.pattern,
+            start=start,
+            read_only=arguments.read_only,
+            observer=observer,
+            readers=arguments.readers,
+            max_bandwidth=arguments.max_bandwidth,
         )
         threading.Thread(target=_watch, args=(watcher, latest), daemon=True).start()
     except ValueError as error:  # A crash loop would keep the pod from being ready.

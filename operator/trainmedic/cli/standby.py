@@ -1,8 +1,8 @@
 """`trainmedic standby FOLDER`: the sidecar of a pod that outlives attempts. It runs one task at a time.
 
-A task is `trainmedic sidecar` while an attempt runs, and `trainmedic helper` between attempts. The pod's annotation
-names it, through the downward API. Each runs in a forked process, so it starts with its imports done, and can be killed
-when the next one comes.
+A task is `trainmedic sidecar` or `trainmedic reader` while an attempt runs, and `trainmedic helper` between attempts.
+The pod's annotation names it, through the downward API. Each runs in a forked process, so it starts with its imports
+done, and can be killed when the next one comes.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from trainmedic.cli import helper, sidecar  # noqa: F401 (they are imported before any fork)
+from trainmedic.cli import helper, reader, sidecar  # noqa: F401 (they are imported before any fork)
 from trainmedic.cli.main import main
 from trainmedic.supervisor.messages import POD_FOLDER, RUNTIME_FOLDER, TASK_FILE, UID_FILE, Task, TaskReport
 from trainmedic.supervisor.notifier import notify
@@ -80,7 +80,7 @@ class _Runner:
 
     @property
     def _is_watching(self) -> bool:
-        return self._task.words[:1] == ("sidecar",)
+        return self._task.words[:1] in (("sidecar",), ("reader",))
 
     @property
     def _record(self) -> Path:

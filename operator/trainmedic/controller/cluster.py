@@ -73,8 +73,8 @@ class KubeCluster:
     async def read_supervisor_reports(self, pods: Sequence[Pod]) -> Mapping[str, Report]:
         return await self.reports.read(self._namespace, pods)
 
-    async def read_task_report(self, pod: Pod) -> TaskReport | None:
-        return await self.reports.read_task_report(self._namespace, pod)
+    async def read_task_report(self, pod: Pod, container: str) -> TaskReport | None:
+        return await self.reports.read_task_report(self._namespace, pod, container)
 
     async def list_pod_events(self, all_about: str | None = None) -> Sequence[Json]:
         self._require_fresh_pods()

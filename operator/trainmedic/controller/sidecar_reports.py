@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 async def poll_sidecars(client: Client, cache: Cache, seconds: float) -> None:
-    """Polls every running sidecar for ever. The cache enqueues a job only when its report has changed."""
+    """Polls worker 0's sidecar for ever. The cache enqueues a job only when its report has changed."""
 
     async def poll(item: tuple[str, Pod]) -> None:
         namespace, pod = item
@@ -31,7 +31,9 @@ async def poll_sidecars(client: Client, cache: Cache, seconds: float) -> None:
     while True:
         pods = ((job.namespace, pod) for job, own in cache.pods.items() for pod in own.values())
         await for_each(
-            [(namespace, pod) for namespace, pod in pods if pod.sidecar and pod.sidecar.running], poll, POLLS_AT_ONCE
+            [(namespace, pod) for namespace, pod in pods if pod.index == 0 and pod.sidecar and pod.sidecar.running],
+            poll,
+            POLLS_AT_ONCE,
         )
         await asyncio.sleep(seconds)
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from trainmedic.api.constants import SIDECAR
 from trainmedic.api.core import Pod
 from trainmedic.controller.cache import Cache
 from trainmedic.kube import paths
@@ -64,9 +63,9 @@ class SupervisorReports:
         known = (self._cache.supervisor_reports.get(pod.uid) or read for pod, read in zip(pods, reports, strict=True))
         return {pod.uid: report for pod, report in zip(pods, known, strict=True) if report}
 
-    async def read_task_report(self, namespace: str, pod: Pod) -> TaskReport | None:
+    async def read_task_report(self, namespace: str, pod: Pod, container: str) -> TaskReport | None:
         """A helper's own few lines may follow the report that it has begun."""
-        for line in reversed((await self._read_tail(namespace, pod.name, SIDECAR, 200) or b"").splitlines()):
+        for line in reversed((await self._read_tail(namespace, pod.name, container, 200) or b"").splitlines()):
             with contextlib.suppress(ValueError):
                 return TaskReport.decode(line)
         return None

@@ -81,6 +81,7 @@ def _summarize_checkpoints(job: TrainingJob) -> CheckpointSummary:
         moving=recovery_state_of(job) is State.ROLLING_BACK,
         damaged=[each for each in sidecar.damaged if status.phase is Phase.RUNNING or each.path not in rejected],
         sidecar_problem=sidecar.problem,
+        reading=status.reading,
         inherited=next((each.resumed for each in status.history if each.attempt == 1), None),
     )
 

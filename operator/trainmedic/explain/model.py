@@ -6,6 +6,7 @@ from trainmedic.api.node_health import Strike, Suspicion
 from trainmedic.api.recovery import CheckpointRef
 from trainmedic.api.status import (
     AvoidedNode,
+    CheckpointReading,
     Incident,
     JobWarning,
     LatestCheckpoint,
@@ -44,6 +45,7 @@ class CheckpointSummary(Model):
     sidecar_problem: str | None
     inherited: CheckpointRef | None = None
     """The first attempt was given this checkpoint, so another job or an earlier run wrote it."""
+    reading: CheckpointReading | None = None
 
 
 class NodeSummary(Model):

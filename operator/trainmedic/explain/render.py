@@ -316,6 +316,8 @@ def _write_checkpoints(layout: TextLayout, report: JobReport, now: datetime, lim
         layout.add_text(f"Newest good: {_describe_checkpoint(latest)}, saved {saved} ago", hang="  ")
     elif checkpoints.folder and report.attempts and not checkpoints.resumed:
         layout.add_text(f"No good one has been seen yet in {checkpoints.folder}", hang="  ")
+    if checkpoints.reading:
+        layout.add_text(f"Being verified: {checkpoints.reading.describe()}", hang="  ")
     folded, shown = _split_newest(checkpoints.rejected, limits.entries)
     for each in reversed(shown):
         layout.add_text(f"Rejected {_describe_damage(each)}", limits.message_lines, hang="  ")

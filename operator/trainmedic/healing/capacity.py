@@ -7,7 +7,7 @@ from itertools import islice
 
 from trainmedic.api.base import Json
 from trainmedic.api.core import Node
-from trainmedic.api.pod_template import Template
+from trainmedic.api.pod_template import Resources, Template
 
 # DaemonSets take part of every node, so a pod that asks for all of one is never placed.
 USABLE_PERCENT_OF_NODE = 90
@@ -26,6 +26,15 @@ def list_eligible_nodes(template: Template, nodes: Iterable[Node]) -> list[Node]
         and (not terms or any(_is_term_met(term, node) for term in terms))
         and all(any(_is_tolerated(each, *taint) for each in tolerations) for taint in node.reserved_by)
     ]
+
+
+def count_places(node: Node, template: Template, most: int, extra: Resources | None = None) -> int:
+    """Returns how many pods of the template the empty node would hold, each with those further requests."""
+    needs = {
+        name: sum_pod_requests(template, name) + (extra or Resources()).requested(name)
+        for name in ("cpu", "memory", *template.devices)
+    }
+    return min([most, *(int(node.allocatable.get(name, 0) // need) for name, need in needs.items() if need)])
 
 
 def sum_pod_requests(template: Template, resource: str) -> Decimal:

@@ -147,7 +147,8 @@ class _Role:
     per_pod: dict[str, int]
     beside_trainer: dict[str, int]
     sidecar: dict[str, int]
-    """Only the first pod has the sidecar."""
+    sidecars: int
+    """This many of its pods have the sidecar."""
 
 
 def is_memory_quota(quota: Json) -> bool:
@@ -209,7 +210,8 @@ def _size_role(
         per_pod[kind] = max(written.total(kind), size + beside[kind])
         measured = max((memory.of(kind, sidecar.name) for memory in seen), default=0)
         ours[kind] = (measured or sidecar.usual_size) if has_sidecar else 0
-    return _Role(role.replicas + (job.spec.spares if name == WORKER else 0), scopes, per_pod, beside, ours)
+    spares, readers = job.spec.spares if name == WORKER else 0, job.status.gang.readers if job.status.gang else 1
+    return _Role(role.replicas + spares, scopes, per_pod, beside, ours, readers + spares)
 
 
 def _list_limits(limit_ranges: Sequence[Json]) -> Iterator[tuple[str, Json]]:
@@ -245,10 +247,11 @@ def _bound_by_quotas(
             if (kind := _QUOTA_KEYS.get(key)) and role.scopes.is_in_scope(spec):
                 used = sum(pod.memory.total(kind) for pod in others if pod.scopes.is_in_scope(spec))
                 used += sum(
-                    each.replicas * each.per_pod[kind] + each.sidecar[kind]
+                    each.replicas * each.per_pod[kind] + each.sidecars * each.sidecar[kind]
                     for each in other_roles
                     if each.scopes.is_in_scope(spec)
                 )
-                share = (parse_bytes(hard) - used - role.sidecar[kind]) // role.replicas - role.beside_trainer[kind]
+                used += role.sidecars * role.sidecar[kind]
+                share = (parse_bytes(hard) - used) // role.replicas - role.beside_trainer[kind]
                 source = f"the ResourceQuota {quota['metadata']['name']} ({key}: {hard})"
                 yield kind, MemoryBound(share // MIB * MIB, source)

@@ -6,6 +6,8 @@ steps do not go on from the checkpoint, and nothing that it opened accounts for 
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
@@ -14,14 +16,22 @@ from trainmedic.api.core import ContainerState
 from trainmedic.api.history import ResumeResult
 from trainmedic.api.pod_template import SpecError
 from trainmedic.api.recovery import CheckpointRef
-from trainmedic.api.status import MAX_REJECTED, LatestCheckpoint, RejectedCheckpoint, SidecarStatus, TrainingJobStatus
+from trainmedic.api.status import (
+    MAX_REJECTED,
+    CheckpointReading,
+    LatestCheckpoint,
+    RejectedCheckpoint,
+    SidecarStatus,
+    TrainingJobStatus,
+)
 from trainmedic.api.trainingjob import TrainingJobSpec
-from trainmedic.checkpoints.reports import CheckpointInfo, SidecarReport, VerifierReport
+from trainmedic.checkpoints.reports import CheckpointInfo, Reading, SidecarReport, VerifierReport
 from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.history import update_attempt
 from trainmedic.lifecycle.trainers import get_ending
 from trainmedic.manifests.checkpoint_pods import MOUNT_ROOT
-from trainmedic.manifests.volumes import find_checkpoint_mounts, join_path
+from trainmedic.manifests.volumes import find_checkpoint_mounts, join_path, parse_checkpoint_folder
+from trainmedic.supervisor.messages import TaskReport
 from trainmedic.util.text import sanitize
 
 AT_RISK = "CheckpointAtRisk"
@@ -61,6 +71,18 @@ def warn_of_removals(run: JobRun, paths: Iterable[str]) -> None:
         run.warn("TornSaveRemoved", f"The volume is short of room, so {sanitize(path, 200)} is deleted. {why}")
 
 
+def record_reading(run: JobRun, reading: Reading | None, folder: str) -> None:
+    fields = reading and asdict(reading) | {"path": sanitize(join_path(folder, reading.path))}
+    run.update(reading=CheckpointReading(**fields) if fields else None)
+
+
+def record_task_reading(run: JobRun, report: TaskReport | None) -> None:
+    """A verifier that takes long says how far it has got."""
+    with suppress(ValueError):
+        if report and report.code is None and run.spec.checkpoint:
+            record_reading(run, Reading.decode(report.output), parse_checkpoint_folder(run.spec.checkpoint))
+
+
 # The sidecar's report.
 
 
@@ -72,6 +94,7 @@ def record_sidecar_report(run: JobRun) -> None:
     if report is None:
         return
     _record_opened(run, pod.sidecar, report, folder)
+    record_reading(run, report.reading, folder)
     if report.missing and run.gang.running_since:
         if run.gang.running_since + MISSING_FOLDER_TIMEOUT <= run.now:
             _report_missing_folder(run, folder)

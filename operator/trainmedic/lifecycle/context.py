@@ -316,8 +316,12 @@ class JobRun:
         """Reads a time from an annotation, which a tenant can edit."""
         return datetime.fromtimestamp(min(max(0, seconds), self.now.timestamp()), UTC)
 
+    def has_sidecar(self, replica: ReplicaId) -> bool:
+        return replica.role == WORKER and replica.index < self.gang.sidecars
+
     @property
     def pod_with_sidecar(self) -> Pod | None:
+        """Returns the pod whose sidecar watches the checkpoints."""
         first = ReplicaId(WORKER, 0)
         return next((pod for pod in self.own_pods if pod.sidecar and self.find_replica(pod) == first), None)
 

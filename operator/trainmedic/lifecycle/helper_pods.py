@@ -18,6 +18,7 @@ from trainmedic.api.constants import WORKER, Reason
 from trainmedic.api.core import Pod
 from trainmedic.api.recovery import Verification
 from trainmedic.healing.capacity import list_eligible_nodes
+from trainmedic.lifecycle.checkpoint_status import record_task_reading
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import explain_slow_start, find_pending_reason, requeue_for_pending
 from trainmedic.lifecycle.kept_pods import list_kept_pods, replace_all_pods
@@ -43,6 +44,7 @@ OTHER_NODE_TIMEOUT = timedelta(minutes=2)
 NODE_POOL_TIMEOUT = timedelta(minutes=10)
 # A helper waits this long before the kept pods make way for it.
 KEPT_PODS_TIMEOUT = timedelta(seconds=10)
+READING_POLL_INTERVAL = timedelta(seconds=10)
 # Storage that is down often comes back within a minute or two.
 RETRY_DELAYS = tuple(timedelta(seconds=seconds) for seconds in (5, 20, 60))
 _VOLUME_IS_LOCAL = re.compile(r"volume node affinity conflict|PersistentVolume's node affinity")
@@ -60,6 +62,8 @@ class HelperRequest:
     reason: Reason
     activity: str
     """What the pod does, to follow its name in the job's message: "is verifying checkpoints"."""
+    may_share: bool = False
+    """The other sidecars may read shares of a large checkpoint for it."""
     is_optional: bool = False
     """The recovery can do without it, so it is given up where another would be waited for or replaced."""
 
@@ -85,6 +89,7 @@ def replace_helper(run: JobRun, verification: Verification | None = None, **chan
     """Moves on to the next helper pod, with those changes to the verification, or with a new one in its place."""
     successor = (verification or run.verification).replace(helper=run.verification.helper + 1, **changes)
     run.update_recovery(verification=successor)
+    run.update(reading=None)
 
 
 def retry_helper(run: JobRun, problem: str, node: str) -> None:
@@ -121,8 +126,30 @@ async def run_helper(run: JobRun, request: HelperRequest) -> HelperResult | None
     elif request.is_optional and (run.is_on_lost_node(pod) or _is_overdue_to_start(run, pod)):
         return HelperResult(pod, failure=f"{pod.name} did not start")
     else:
+        await _follow_reading(run, request, pod)
         _wait_or_move(run, request, await explain_slow_start(run, pod))
     return None
+
+
+async def _follow_reading(run: JobRun, request: HelperRequest, pod: Pod) -> None:
+    if request.task is HelperTask.VERIFY and pod.container(HELPER_CONTAINER).running and not run.is_on_lost_node(pod):
+        if pod.created and pod.created + READING_POLL_INTERVAL <= run.now:
+            record_task_reading(run, await run.cluster.read_task_report(pod, HELPER_CONTAINER))
+        run.requeue(run.now + READING_POLL_INTERVAL)
+
+
+def _list_arguments(run: JobRun, request: HelperRequest, host: Pod | None = None) -> list[str]:
+    """A helper pod mounts the folder read-only, and so cannot ask for shares."""
+    if request.task is not HelperTask.VERIFY:
+        return list(request.arguments)
+    readers = run.gang.sidecars if host and request.may_share else 0
+    place = run.find_replica(host) if host else None
+    share = [f"--share={place.index if place and place.index < readers else 0}/{readers}"] if readers > 1 else []
+    return [f"--name={get_helper_name(run)}", *share, *request.arguments]
+
+
+def _describe_activity(run: JobRun, request: HelperRequest) -> str:
+    return request.activity + (f". It has read {run.status.reading.describe()}" if run.status.reading else "")
 
 
 async def _begin(run: JobRun, request: HelperRequest) -> HelperResult | None:
@@ -135,10 +162,10 @@ async def _begin(run: JobRun, request: HelperRequest) -> HelperResult | None:
         return None
     if host is None:
         return await _create(run, request)
-    words = ["helper", request.task, *list_folder_arguments(run.job), *request.arguments]
+    words = ["helper", request.task, *list_folder_arguments(run.job), *_list_arguments(run, request, host)]
     if report := await run_task(run, host, get_helper_name(run), words):
         return HelperResult(host, report.output)
-    run.wait(request.reason, f"The sidecar of {host.name} {request.activity}")
+    run.wait(request.reason, f"The sidecar of {host.name} {_describe_activity(run, request)}")
     return None
 
 
@@ -148,7 +175,9 @@ async def _create(run: JobRun, request: HelperRequest) -> HelperResult | None:
     if loader and verification.exclude_node and _has_node_other_than(run, [*avoided, loader]):
         avoided.append(loader)
     settings, node = run.settings.helper, verification.pin_node
-    pod = render_helper_pod(run.job, template, settings, name, request.task, request.arguments, avoided, node)
+    pod = render_helper_pod(
+        run.job, template, settings, name, request.task, _list_arguments(run, request), avoided, node
+    )
     looks_up = request.task is HelperTask.VERIFY and not request.is_optional and _needs_user_lookup(run)
     refusal = await run.cluster.create_pods([_with_user_lookup(run, pod) if looks_up else pod], avoided)
     if refusal is None:
@@ -210,7 +239,7 @@ def _wait_or_move(run: JobRun, request: HelperRequest, pod: Pod) -> None:
         run.update_recovery(helpers_leave_pool=True)
         replace_helper(run)
     else:
-        run.wait(*find_pending_reason(run, [pod]) or (request.reason, f"{pod.name} {request.activity}"))
+        run.wait(*find_pending_reason(run, [pod]) or (request.reason, f"{pod.name} {_describe_activity(run, request)}"))
         run.requeue(timeout, pool_timeout)
         requeue_for_pending(run, [pod])
 

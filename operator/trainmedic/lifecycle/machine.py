@@ -60,6 +60,8 @@ async def reconcile(run: JobRun) -> None:
     _show_state_in_reason(run)
     for kind in (STALLED, STRAGGLING) if run.status.phase is not Phase.RUNNING else ():
         run.clear_condition(kind, "NotRunning", "The attempt has ended")
+    if state_of(run.job) not in (State.RUNNING, State.VERIFYING, State.CONFIRMING, State.PROBING_NODE):
+        run.update(reading=None)
     record_history(run)
     await stopping.choose_pods_to_stop(run)
 

@@ -13,6 +13,7 @@ from trainmedic.api.core import Pod, ReplicaId
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.kept_pods import get_answer_deadline, get_last_ordered, is_idle
 from trainmedic.lifecycle.ports import PodPatch
+from trainmedic.manifests.checkpoint_pods import SidecarSettings
 from trainmedic.manifests.environment import list_replica_labels
 from trainmedic.manifests.supervisor import list_watch_words, render_supervised_launch
 from trainmedic.supervisor.messages import Action, Order, Task, TrainerState
@@ -48,10 +49,11 @@ def build_task(run: JobRun, name: str, words: Iterable[str] = ()) -> Task:
 
 
 def build_first_task(run: JobRun, replica: ReplicaId | None) -> Task:
-    """Returns what a pod's sidecar does while the attempt runs. Only worker 0's has work."""
-    if replica != ReplicaId(WORKER, 0):
+    """Returns what a pod's sidecar does while the attempt runs. A spare's has no work."""
+    if replica is None or not run.has_sidecar(replica):
         return build_task(run, IDLE_TASK)
-    return build_task(run, f"attempt-{run.status.attempt}", list_watch_words(run.job, run.templates[WORKER]))
+    words = list_watch_words(run.job, run.templates[WORKER], run.settings.sidecar or SidecarSettings(), replica.index)
+    return build_task(run, f"attempt-{run.status.attempt}", words)
 
 
 def is_told(run: JobRun, pod: Pod) -> bool:

@@ -74,8 +74,8 @@ class ClusterReader(Protocol):
     async def read_supervisor_reports(self, pods: Sequence[Pod]) -> Mapping[str, Report]:
         """Returns each supervisor's latest report, by its pod's UID. One that cannot be read is left out."""
 
-    async def read_task_report(self, pod: Pod) -> TaskReport | None:
-        """Reads what the pod's standing sidecar says of its latest task."""
+    async def read_task_report(self, pod: Pod, container: str) -> TaskReport | None:
+        """Reads what a standing sidecar says of its latest task, or a helper of how far it has got."""
 
     async def list_pod_events(self, all_about: str | None = None) -> Sequence[Json]:
         """Lists the warnings and kills of the namespace's pods, and every Event of the pod that is named."""

@@ -19,10 +19,10 @@ SPARE_INTERVAL = timedelta(minutes=1)
 _SPARE_REFUSED = "SpareRefused"
 
 
-def render_own_sidecar(run: JobRun) -> Json | None:
+def render_own_sidecar(run: JobRun, index: int = 0) -> Json | None:
     if not (run.gang.sidecar and run.settings.sidecar):
         return None
-    return render_sidecar(run.job, run.templates[WORKER], run.settings.helper, run.settings.sidecar)
+    return render_sidecar(run.job, run.templates[WORKER], run.settings.helper, run.settings.sidecar, index)
 
 
 def render_replica(run: JobRun, replica: ReplicaId, *, with_sidecar: bool = True) -> Json:
@@ -30,7 +30,7 @@ def render_replica(run: JobRun, replica: ReplicaId, *, with_sidecar: bool = True
     pod, is_supervised = render_trainer_pod(run.job, template, replica.role, replica.index), role and role.supervised
     if is_supervised:
         add_supervisor(pod, template, run.settings.helper, build_run_order(run, replica))
-    if with_sidecar and replica == WITH_SIDECAR and (sidecar := render_own_sidecar(run)):
+    if with_sidecar and run.has_sidecar(replica) and (sidecar := render_own_sidecar(run, replica.index)):
         add_sidecar(pod, sidecar, build_first_task(run, replica) if is_supervised else None)
     return pod
 

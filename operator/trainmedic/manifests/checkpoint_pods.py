@@ -1,4 +1,4 @@
-"""Renders what runs our image on a job's checkpoints: the short-lived helper pods, and the sidecar beside worker 0.
+"""Renders what runs our image on a job's checkpoints: the short-lived helper pods, and the workers' sidecars.
 
 They have the trainer's volumes and identity, and no GPU and no API credentials. A helper also has its choice of nodes.
 """
@@ -207,31 +207,41 @@ _USUAL_RESOURCES = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cp
 class SidecarSettings:
     resources: Json = field(default_factory=dict)
     poll_seconds: float = 30
+    max_bandwidth: float = 0
+    """Each sidecar reads at most this many MB/s while trainers run. With 0 there is no cap."""
 
 
-def render_sidecar(job: TrainingJob, template: Template, image: HelperSettings, settings: SidecarSettings) -> Json:
+def render_sidecar(
+    job: TrainingJob, template: Template, image: HelperSettings, settings: SidecarSettings, index: int = 0
+) -> Json:
     """As a native sidecar, it is restarted alone by the kubelet, and never keeps its pod from ending."""
     assert job.spec.checkpoint is not None
     writes = is_writable(job.spec.checkpoint, template)
     sized = replace(image, resources=size_sidecar(template, settings))
     container = render_checkpoint_container(job, template, sized, SIDECAR, writes=writes)
-    arguments = list_sidecar_arguments(job, template)
-    if job.status.checkpoint:
+    verb, *arguments = list_sidecar_words(job, template, settings, index)
+    if job.status.checkpoint and not index:
         # The kubelet starts the trainer only after this hook, so no open of the checkpoint is missed. The termination
         # log is the one file that the container may write.
         container["lifecycle"] = {"postStart": {"exec": {"command": ["trainmedic", "hook", TERMINATION_LOG]}}}
         arguments.append(f"--ready={TERMINATION_LOG}")
     return container | {
         "restartPolicy": "Always",
-        "command": ["trainmedic", "sidecar"],
+        "command": ["trainmedic", verb],
         "args": [escape_references(word) for word in arguments],
     }
 
 
-def list_sidecar_arguments(job: TrainingJob, template: Template) -> list[str]:
+def list_sidecar_words(job: TrainingJob, template: Template, settings: SidecarSettings, index: int) -> list[str]:
+    """Worker 0's sidecar watches the checkpoints, and the others only read their shares."""
     assert job.spec.checkpoint is not None
+    cap = [f"--max-bandwidth={settings.max_bandwidth:g}"] if settings.max_bandwidth else []
+    if index:
+        return ["reader", *list_folder_arguments(job), f"--index={index}", *cap]
+    count = job.status.gang.readers if job.status.gang else 1
+    readers = [f"--readers={count}"] if count > 1 else []
     mode = [] if is_writable(job.spec.checkpoint, template) else ["--read-only"]
-    return [*list_folder_arguments(job), *list_attempt_arguments(job), *mode]
+    return ["sidecar", *list_folder_arguments(job), *list_attempt_arguments(job), *readers, *cap, *mode]
 
 
 def size_sidecar(template: Template, settings: SidecarSettings) -> Json:

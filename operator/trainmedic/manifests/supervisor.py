@@ -19,7 +19,7 @@ from trainmedic.api.core import ReplicaId
 from trainmedic.api.pod_template import Container, Template
 from trainmedic.api.trainingjob import RestartMode, TrainingJob, TrainingJobSpec
 from trainmedic.api.units import MIB
-from trainmedic.manifests.checkpoint_pods import HelperSettings, list_sidecar_arguments, render_confinement
+from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings, list_sidecar_words, render_confinement
 from trainmedic.manifests.environment import render_launch
 from trainmedic.manifests.volumes import find_checkpoint_mounts, is_url
 from trainmedic.supervisor.messages import (
@@ -200,8 +200,8 @@ def render_supervised_launch(job: TrainingJob, template: Template, replica: Repl
     )
 
 
-def list_watch_words(job: TrainingJob, template: Template) -> tuple[str, ...]:
-    """Returns the command with which a standing sidecar watches the latest attempt."""
-    attempt = job.status.attempt
+def list_watch_words(job: TrainingJob, template: Template, settings: SidecarSettings, index: int) -> list[str]:
+    """Returns the command that a worker's standing sidecar runs during the latest attempt."""
+    attempt, words = job.status.attempt, list_sidecar_words(job, template, settings, index)
     ready = [f"--ready={ROOT}/{name_ready_file(attempt)}"] if job.status.checkpoint else []
-    return ("sidecar", *list_sidecar_arguments(job, template), f"--attempt={attempt}", *ready)
+    return words if index else [*words, f"--attempt={attempt}", *ready]

@@ -72,7 +72,7 @@ class Driver:
         self.slow_to_stop, self.requeue_at, self.events, self.full = False, None, [], set()
         self.settings, self.health, self.locations, self.sidecar_reports = Settings(HelperSettings("medic")), {}, {}, {}
         self.output, self.unreadable, self.groups, self.allowance, self.deleted = {}, set(), {}, QuotaHeadroom(), False
-        self.refuse, self.pace, self.examined = lambda pod: "", Pace(), {}
+        self.refuse, self.pace, self.examined, self.task_reports = lambda pod: "", Pace(), {}, {}
         self.last_check = EMPTY  # What the helper says of a finished attempt. With None, the test answers.
 
     @property
@@ -176,6 +176,9 @@ class Driver:
 
     async def read_sidecar_report(self, pod):
         return self.sidecar_reports.get(pod.uid)
+
+    async def read_task_report(self, pod, container):
+        return self.task_reports.get(pod.name)
 
     async def patch_pods(self, patches):
         for each in patches:

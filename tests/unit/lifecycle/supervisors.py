@@ -19,7 +19,7 @@ class SupervisedDriver(Driver):
         self.settings = replace(
             self.settings, sidecar=SidecarSettings(), supervisor=SupervisorSettings("10.0.0.1:8081")
         )
-        self.truth, self.launches, self.task_reports = {}, {}, {}
+        self.truth, self.launches = {}, {}
         self.deaf, self.resize_refusal, self.image_variables, self.oom_killed = set(), None, {}, set()
 
     @property
@@ -61,7 +61,7 @@ class SupervisedDriver(Driver):
         """The pod's supervisor and sidecar see their annotations."""
         if not pod.is_supervised or pod.phase != "Running":
             return
-        if pod.task and pod.task.words == ("sidecar",):
+        if pod.task and pod.task.words in (("sidecar",), ("reader",)):
             self.task_reports.pop(pod.name, None)
         elif pod.task and pod.task.name != self.task_reports.get(pod.name, TaskReport("")).name:
             self.task_reports[pod.name] = TaskReport(pod.task.name, None if pod.task.words else 0)
@@ -143,9 +143,6 @@ class SupervisedDriver(Driver):
     async def read_supervisor_reports(self, pods):
         readable = (pod for pod in pods if pod.name in self.truth and pod.name not in self.unreadable)
         return {pod.uid: self.truth[pod.name] for pod in readable}
-
-    async def read_task_report(self, pod):
-        return self.task_reports.get(pod.name)
 
     async def resize_pods(self, sizes):
         for pod, wanted in () if self.resize_refusal else sizes:

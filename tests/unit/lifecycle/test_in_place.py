@@ -7,6 +7,7 @@ import pytest
 from tests.unit.builders import CLAIM, limits, role, saving
 from tests.unit.lifecycle.driver import BUG, ECC, EMPTY, VICTIM, good
 from tests.unit.lifecycle.supervisors import SupervisedDriver, supervised
+from tests.unit.lifecycle.test_any_sequence import UNLOADABLE
 from trainmedic.api.constants import ORDER_ANNOTATION, SUPERVISOR
 from trainmedic.api.core import ContainerExit, Resize
 from trainmedic.checkpoints.reports import RollbackReport, SidecarReport
@@ -69,6 +70,14 @@ def test_the_sidecar_verifies_once_every_trainer_has_stopped_and_the_trainer_get
     path = "/ckpt/run/ckpt_100.pt"
     assert driver.launches[FIRST[0]][0] == ["train", f"--from={path}", "$(RANK)", "--resume", path]
     assert "--resumed=ckpt_100.pt" in driver.get_task(driver.workers[0]).words
+
+
+@pytest.mark.parametrize(("log", "share"), [(THREADS, ["--share=0/3"]), (ECC, ["--share=1/3"]), (UNLOADABLE, [])])
+def test_the_other_sidecars_go_on_reading_shares_unless_it_matters_which_node_reads(log, share):
+    driver = supervised(replicas=3, **saving()).crash(log)
+
+    assert [word for word in driver.get_task(driver.busy_sidecar).words if word.startswith("--share")] == share
+    assert driver.get_task(driver.workers[-1]).words == ("reader", "/trainer/ckpt/run", "--index=2")
 
 
 def test_what_the_sidecar_said_of_the_last_attempt_is_not_held_against_the_next():

@@ -10,9 +10,13 @@ from tests.unit.lifecycle.driver import EMPTY, Driver, entry, good
 from trainmedic.api.constants import Verdict
 from trainmedic.api.pod_template import read_template
 from trainmedic.api.units import GIB
-from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.checkpoints.reports import Reading, SidecarReport
+from trainmedic.explain.build import build_report
+from trainmedic.explain.commands import CommandBuilder
+from trainmedic.explain.render import render
 from trainmedic.manifests.checkpoint_pods import SidecarSettings
 from trainmedic.manifests.volumes import locate_checkpoint_folder
+from trainmedic.supervisor.messages import TaskReport
 
 SIZE = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "192Mi"}}
 
@@ -33,14 +37,53 @@ def says(driver, sidecar_report):
     return driver.settle()
 
 
-def test_worker_0_alone_has_it_and_it_writes_only_when_managed():
-    first, second = sidecars(verified(replicas=2))
-    (read_only,) = sidecars(verified(checkpoint={"mode": "ReadOnly"}))
+def test_worker_0_has_it_and_it_writes_only_when_managed():
+    (first,) = sidecars(verified())
+    read_only, second = sidecars(verified(replicas=2, checkpoint={"mode": "ReadOnly"}))
 
     assert (first["args"][0], first["volumeMounts"][0]["readOnly"], second) == ("/trainer/ckpt/run", False, None)
     assert "--read-only" not in first["args"]
     assert (read_only["args"][-1], read_only["volumeMounts"][0]["readOnly"]) == ("--read-only", True)
     assert sidecars(verified(checkpoint={"sidecar": False})) == [None]
+
+
+def test_the_next_workers_read_shares():
+    first, second, third = sidecars(verified(replicas=3, checkpoint={"readers": 2}))
+
+    assert (first["command"][1], first["args"][-1], third) == ("sidecar", "--readers=2", None)
+    assert (second["command"][1], second["args"]) == ("reader", ["/trainer/ckpt/run", "--index=1"])
+
+
+def test_no_other_worker_has_it_where_fewer_would_then_fit_on_a_node():
+    nodes = {name: builders.node(name, memory=2 * GIB) for name in "ab"}
+    first, *others = sidecars(verified(nodes=nodes, replicas=3, trainer=limits(memory="1Gi")))
+
+    assert (first["command"][1], others) == ("sidecar", [None, None])
+
+
+def test_the_other_workers_do_without_it_first_when_a_quota_is_short():
+    def refuse(pod):
+        is_refused = pod["metadata"]["name"].startswith("job-worker-1") and "initContainers" in pod["spec"]
+        amounts = "requested: limits.memory=1216Mi, used: limits.memory=1216Mi, limited: limits.memory=2240Mi"
+        return f"exceeded quota: q, {amounts}" * is_refused
+
+    driver = verified(refuse=refuse, replicas=2).report(EMPTY)
+
+    assert (driver.status.phase, list(map(bool, sidecars(driver)))) == ("Running", [True, False])
+
+
+def test_status_and_explain_show_how_far_a_long_reading_has_got():
+    def explain():
+        return render(build_report(driver.job, driver.now, CommandBuilder("job", "team")), driver.now)
+
+    reading, shown = Reading("step-5", 10**9, 4 * 10**9, 2), "25% of 4.0 GB of /ckpt/run/step-5, with 2 readers"
+    driver = says(verified(), SidecarReport.decode(SidecarReport(reading=reading).encode()))
+    assert shown in explain()
+
+    assert driver.fail().status.reading is None
+    driver.task_reports[driver.helper.name] = TaskReport(driver.helper.name, output=reading.encode())
+    assert shown in driver.wait(10).status.conditions[0].message
+    assert driver.report(good(5)).status.reading is None
 
 
 def test_a_guaranteed_pod_stays_guaranteed():
@@ -97,7 +140,11 @@ def test_one_that_a_policy_refuses_is_left_out():
 @pytest.mark.parametrize(("used", "kept"), [("1216Mi", False), ("2Gi", True)])
 def test_it_is_left_out_for_a_quota_only_if_it_made_the_difference(used, kept):
     refusal = f"exceeded quota: q, requested: limits.memory=1Gi, used: limits.memory={used}, limited: limits.memory=2Gi"
-    driver = verified(refuse=lambda pod: refusal * (pod["metadata"]["name"] == "job-worker-1-1"), replicas=2)
+    driver = verified(
+        refuse=lambda pod: refusal * (pod["metadata"]["name"] == "job-worker-1-1"),
+        replicas=2,
+        checkpoint={"readers": 1},
+    )
 
     assert (driver.reason == "PodRefused", not driver.told("SidecarLeftOut")) == (kept, kept)
 

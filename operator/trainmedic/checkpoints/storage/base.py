@@ -151,8 +151,8 @@ class Storage(ABC):
         """Returns the path or the URL that a loader takes."""
 
     @abstractmethod
-    def refresh(self) -> None:
-        """Forgets what has been listed."""
+    def refresh(self, folder: str | None = None) -> None:
+        """Forgets what has been listed, in that one folder or in all."""
 
     @abstractmethod
     def scan(self, folder: str) -> AbstractContextManager[Iterable[DirEntry]]:

@@ -11,19 +11,23 @@ from trainmedic.checkpoints.storage import file_reader, folders
 from trainmedic.checkpoints.storage.base import DRAFT_PREFIX, DirEntry, Reader, Status, Storage
 
 _POINTER_DRAFT = ".trainmedic-draft"
+_MIN_UNCACHED_BYTES = (
+    8 << 20
+)  # A direct read first waits for the file to reach the disk, which a small one is not worth.
 
 
 class FolderStorage(Storage):
     is_remote = False
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, spares_cache: bool = False) -> None:
+        """With `spares_cache`, large files are read past the page cache, which a trainer needs for its data."""
+        self.path, self._spares_cache = path, spares_cache
         self.parts = path.parts[1:]
 
     def locate(self, path: str) -> str:
         return str(self.path / path)
 
-    def refresh(self) -> None:
+    def refresh(self, folder: str | None = None) -> None:
         """A file system is asked afresh each time."""
 
     def scan(self, folder: str) -> AbstractContextManager[Iterable[DirEntry]]:
@@ -53,7 +57,9 @@ class FolderStorage(Storage):
         return None
 
     def open(self, path: str, *, direct: bool = False) -> AbstractContextManager[Reader]:
-        return file_reader.open_reader(self.path, path, direct=direct)
+        status = self.look_up(path) if self._spares_cache else None
+        is_large = status is not None and status.st_size >= _MIN_UNCACHED_BYTES
+        return file_reader.open_reader(self.path, path, direct=direct or is_large)
 
     def read_file(self, path: str, limit: int) -> bytes:
         *parts, name = path.split("/")

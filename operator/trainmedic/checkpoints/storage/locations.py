@@ -12,12 +12,12 @@ _SCHEMES = ("s3", "gs", "az")
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 
 
-def open_storage(location: Location) -> Storage:
+def open_storage(location: Location, *, spares_cache: bool = False) -> Storage:
     """Raises ValueError for a URL that cannot be used. It sends no request."""
     if isinstance(location, Storage):
         return location
     if isinstance(location, Path) or "://" not in location:
-        return FolderStorage(Path(location))
+        return FolderStorage(Path(location), spares_cache=spares_cache)
     scheme, bucket, prefix = parse_url(location)
     # A helper pod that reads a folder must not wait for obstore to load.
     from trainmedic.checkpoints.storage.bucket import Bucket

@@ -41,8 +41,11 @@ class ObjectStorage(Storage):
     def locate(self, path: str) -> str:
         return f"{self._bucket.scheme}://{'/'.join(filter(None, (*self.parts, path)))}"
 
-    def refresh(self) -> None:
-        self._listings = {}
+    def refresh(self, folder: str | None = None) -> None:
+        if folder is None:
+            self._listings = {}
+        else:
+            self._listings.pop(folder, None)
 
     def scan(self, folder: str) -> AbstractContextManager[Iterable[DirEntry]]:
         return nullcontext(list(self._list(folder).values()))
@@ -100,7 +103,7 @@ class ObjectStorage(Storage):
             self._write(path, content, mode)
         except FolderChanged:
             # The first try may have been written, and only its reply lost.
-            self._listings.pop(path.rpartition("/")[0], None)
+            self.refresh(path.rpartition("/")[0])
             now = self.look_up(path)
             if not now or now.st_size != len(content) or self.read_file(path, len(content)) != content:
                 raise

@@ -59,20 +59,18 @@ class CheckpointVerifier:
         trusting: bool = False,
         progress: ProgressListener | None = None,
         threads: int | None = None,
-        round: str | None = None,
     ) -> None:
         """`finite` says that the run is known to have diverged. Without it or `scans_in_full`, only the start of each
         tensor is scanned for NaN. `trusting` passes an opaque file that is in doubt, on a person's word. `full` reads
-        even an object whose version was sealed. What the shares of `round` have passed is not read again.
+        even an object whose version was sealed.
         """
         self.root = open_storage(root)
         self.seals = SealStore(self.root)
         self._checker = FormatChecker(self.root, pattern, progress.advance if progress else None, threads)
         self.shares = ShareStore(self.root)
-        self._round = round
-        self._finite = finite
-        self._full = full
-        self._scans_in_full = finite or scans_in_full
+        self.finite = finite
+        self.full = full
+        self.scans_in_full = finite or scans_in_full
         self._trusting = trusting
         self._first_saves: dict[str, set[str] | None] = {}  # Each version maps to its tensors that were not finite.
         self._progress = progress
@@ -97,6 +95,11 @@ class CheckpointVerifier:
         self.seals.expect([*self._checkpoints, *older])
         return self._checkpoints
 
+    def find_one(self, path: str) -> Checkpoint | None:
+        """Lists the older saves only if it is not among the newest."""
+        listings = (self.find(newest) for newest in (NEWEST_SAVES, None))
+        return next((each for listing in listings for each in listing if each.path == path), None)
+
     def find_siblings(self, checkpoint: Checkpoint) -> SiblingSizes:
         place = self._places[checkpoint.path]
         older = self._checkpoints[place + 1 : place + 1 + NEIGHBOURS]
@@ -110,25 +113,33 @@ class CheckpointVerifier:
                 self._announced.add(checkpoint.path)
                 self._expect(checkpoint, self._find_skimmable(checkpoint, self.seals.find(checkpoint), quick))
 
+    def list_sizes_to_read(self, checkpoint: Checkpoint, *, quick: bool) -> list[int]:
+        """Returns the size of each file that `verify` would read in full."""
+        lookup = self.seals.find(checkpoint)
+        if self._is_unfinished_in_store(checkpoint, lookup):
+            return []
+        skim = self._find_skimmable(checkpoint, lookup, quick)
+        return [entry.size for entry in checkpoint.entries if entry.path not in skim]
+
     def skim(self, checkpoint: Checkpoint) -> CheckpointDetail:
         """Checks only structure and sizes."""
         return self._read(checkpoint, self.seals.find(checkpoint), skim={entry.path for entry in checkpoint.entries})
 
     def read_share(
-        self, checkpoint: Checkpoint, share: Share, find_unwritten: Callable[[str], Ranges], *, quick: bool
+        self, checkpoint: Checkpoint, share: Share, round: str, find_unwritten: Callable[[str], Ranges], *, quick: bool
     ) -> None:
         """Reads the share's files, except those that `verify` would skip, and records the ones that pass."""
         own = share.select(checkpoint) - self._find_skimmable(checkpoint, self.seals.find(checkpoint), quick)
         others = {entry.path: _pass_unread(entry) for entry in checkpoint.entries if entry.path not in own}
         self._expect(checkpoint, others)
         unwritten = {path: find_unwritten(path) for path in own}
-        findings = self._checker.inspect(checkpoint, finite=self._scans_in_full, unread=others)
+        findings = self._checker.inspect(checkpoint, finite=self.scans_in_full, unread=others)
         _require_as_listed(checkpoint, findings)
         passed = {path: SharedFile(findings[path], unwritten[path]) for path in own if has_passed(findings[path])}
-        self.shares.save(checkpoint, self._get_scope(checkpoint), share, passed)
+        self.shares.save(checkpoint, self._get_scope(checkpoint, round), share, passed)
 
-    def load_shares(self, checkpoint: Checkpoint) -> dict[Share, dict[str, SharedFile]]:
-        return {} if self._round is None else self.shares.load(checkpoint, self._get_scope(checkpoint))
+    def load_shares(self, checkpoint: Checkpoint, round: str) -> dict[Share, dict[str, SharedFile]]:
+        return self.shares.load(checkpoint, self._get_scope(checkpoint, round))
 
     def verify(
         self,
@@ -144,7 +155,7 @@ class CheckpointVerifier:
         always this node's own.
         """
         lookup = self.seals.find(checkpoint)
-        if self.root.is_remote and checkpoint.lacks and not (self._full or lookup.seal):
+        if self._is_unfinished_in_store(checkpoint, lookup):
             unfinished = self._skim_unfinished(checkpoint, lookup)
             if unfinished.result.info.verdict is Verdict.INCOMPLETE:
                 return unfinished
@@ -177,8 +188,11 @@ class CheckpointVerifier:
             return replace(second, result=_mark_disagreement(second.result, differing[0]))
         return replace(second, result=replace(second.result, misread=certain))
 
-    def _get_scope(self, checkpoint: Checkpoint) -> str:
-        return f"{self._round} {compute_version(checkpoint)} {'scanned' if self._scans_in_full else 'sampled'}"
+    def _is_unfinished_in_store(self, checkpoint: Checkpoint, lookup: SealLookup) -> bool:
+        return self.root.is_remote and bool(checkpoint.lacks) and not (self.full or lookup.seal)
+
+    def _get_scope(self, checkpoint: Checkpoint, round: str) -> str:
+        return f"{round} {compute_version(checkpoint)} {'scanned' if self.scans_in_full else 'sampled'}"
 
     def _skim_unfinished(self, checkpoint: Checkpoint, lookup: SealLookup) -> CheckpointDetail:
         """A store's listing is never stale, so what it shows to be missing needs no download to confirm it."""
@@ -200,8 +214,8 @@ class CheckpointVerifier:
 
     def _find_skimmable(self, checkpoint: Checkpoint, lookup: SealLookup, quick: bool) -> set[str]:
         """Bits rot in silence on a volume. A store checks its own, so one reading of a version is enough."""
-        may_skim = quick or (self.root.is_remote and not self._full)
-        return lookup.seal.find_untouched(checkpoint) if may_skim and lookup.seal and not self._finite else set()
+        may_skim = quick or (self.root.is_remote and not self.full)
+        return lookup.seal.find_untouched(checkpoint) if may_skim and lookup.seal and not self.finite else set()
 
     def _expect(self, checkpoint: Checkpoint, skim: Collection[str] = ()) -> None:
         if self._progress:
@@ -220,16 +234,14 @@ class CheckpointVerifier:
         known: Mapping[str, FileResult] | None = None,
     ) -> CheckpointDetail:
         unread = {**(known or {}), **_pass_sealed_objects(checkpoint, lookup.seal, skim)}
-        findings = self._checker.inspect(
-            checkpoint, direct=direct, finite=self._scans_in_full, skim=skim, unread=unread
-        )
+        findings = self._checker.inspect(checkpoint, direct=direct, finite=self.scans_in_full, skim=skim, unread=unread)
         _require_as_listed(checkpoint, findings)
         sealed = self._apply_seal(checkpoint, findings, lookup.seal, direct)
         adjusted, is_in_doubt = self._check_opaque_sizes(checkpoint, sealed, lookup.seal)
         adjusted = mark_divergence(
-            adjusted, lambda: self._find_earlier_non_finite(checkpoint, lookup.seal), suspected=self._finite
+            adjusted, lambda: self._find_earlier_non_finite(checkpoint, lookup.seal), suspected=self.finite
         )
-        if not self._finite:
+        if not self.finite:
             adjusted = {path: replace(finding, is_unscanned=False) for path, finding in adjusted.items()}
         result = combine_results(replace(checkpoint, lacks=sealed.lacks or checkpoint.lacks), adjusted)
         reason = "; ".join(filter(None, (result.info.reason, lookup.note)))
@@ -260,7 +272,7 @@ class CheckpointVerifier:
             return None
         if (version := compute_version(older[-1])) not in self._first_saves:
             self._expect(older[-1])
-            findings = self._checker.inspect(older[-1], finite=self._scans_in_full)
+            findings = self._checker.inspect(older[-1], finite=self.scans_in_full)
             is_whole = combine_results(older[-1], findings).info.verdict in RESUMABLE_VERDICTS
             self._first_saves[version] = find_non_finite(findings) if is_whole else None
         return self._first_saves[version]

@@ -94,7 +94,8 @@ class ShareStore:
     def prune(self, checkpoints: Collection[str]) -> None:
         """Removes the records of every other checkpoint."""
         stems = set(map(_get_stem, checkpoints))
-        self._remove([name for name in self._list_names(None) if name.partition(".")[0] not in stems])
+        with suppress(StoreError):
+            self._remove([name for name in self._list_names(None) if name.partition(".")[0] not in stems])
 
     def _remove(self, names: Collection[str]) -> None:
         with suppress(StoreError):
@@ -104,6 +105,7 @@ class ShareStore:
 
     def _list_names(self, checkpoint: Checkpoint | None) -> list[str]:
         start = f"{_get_stem(checkpoint.path)}." if checkpoint else ""
+        self._root.refresh(SHARES)
         try:
             names = self._root.list_names(SHARES)
         except OSError:

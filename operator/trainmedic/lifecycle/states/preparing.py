@@ -11,7 +11,7 @@ from trainmedic.api.pod_template import Resources, Template
 from trainmedic.api.recovery import GangStatus, RoleStatus
 from trainmedic.api.status import Overrides
 from trainmedic.api.trainingjob import RoleSpec
-from trainmedic.healing.capacity import list_eligible_nodes, sum_pod_requests
+from trainmedic.healing.capacity import count_places, list_eligible_nodes, sum_pod_requests
 from trainmedic.healing.overrides import digest_settings
 from trainmedic.healing.planner import compute_backoff
 from trainmedic.lifecycle.checkpoint_status import advise_on_resuming
@@ -33,7 +33,7 @@ from trainmedic.manifests.checkpoint_pods import size_sidecar
 from trainmedic.manifests.names import make_suffix, parse_suffix
 from trainmedic.manifests.pod_groups import choose_pod_group
 from trainmedic.manifests.supervisor import Obstacle, find_obstacle
-from trainmedic.manifests.volumes import parse_checkpoint_folder
+from trainmedic.manifests.volumes import is_writable, parse_checkpoint_folder
 
 
 async def prepare_attempt(run: JobRun) -> None:
@@ -73,6 +73,7 @@ def _record_attempt(run: JobRun) -> None:
         resumed_version=verification.version,
         unbuffered=spec.healing.hang.has_time_limit,
         sidecar=run.gang.sidecar if kept else not run.recovery.without_sidecar and _has_room_for_sidecar(run, template),
+        readers=run.gang.readers if kept else _count_readers(run, template),
         sidecar_user=run.status.trainer_user,
         spares=spec.spares if workers.in_place else 0,
         follows=cause.fingerprint if cause and kept else None,
@@ -188,3 +189,15 @@ def _has_room_for_sidecar(run: JobRun, template: Template) -> bool:
         return any(all(node.allocatable.get(name, 0) >= need for name, need in needs.items()) for node in nodes)
 
     return fits(Resources.model_validate(size_sidecar(template, settings))) or not fits(Resources())
+
+
+def _count_readers(run: JobRun, template: Template) -> int:
+    """Readers agree through files in the folder. They are left out where fewer workers would then fit on a node."""
+    checkpoint, settings = run.spec.checkpoint, run.settings.sidecar
+    if not (checkpoint and settings and is_writable(checkpoint, template)) or run.recovery.without_readers:
+        return 1
+    wanted, size = run.spec.replicas, Resources.model_validate(size_sidecar(template, settings))
+    for node in list_eligible_nodes(template, run.nodes.values()):
+        if count_places(node, template, wanted, size) < count_places(node, template, wanted):
+            return 1
+    return min(checkpoint.readers, wanted)

@@ -20,7 +20,7 @@ from trainmedic.api.core import Node, Pod, ReplicaId
 from trainmedic.api.pod_template import Resources, Template
 from trainmedic.api.recovery import Recovery
 from trainmedic.api.units import parse_quantity
-from trainmedic.healing.capacity import list_eligible_nodes, sum_pod_requests
+from trainmedic.healing.capacity import count_places, list_eligible_nodes
 from trainmedic.healing.node_avoidance import list_still_avoided
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import find_pending_reason, requeue_for_pending
@@ -152,12 +152,17 @@ async def _create_pods(run: JobRun) -> Refusal | None:
 async def _handle_refusal(run: JobRun, refusal: Refusal) -> None:
     message, sidecar = refusal.message, render_own_sidecar(run)
     has_sidecar = sidecar and WITH_SIDECAR in run.gang_pods.absent and refusal.position == 0
+    readers = run.gang.readers
+    if sidecar and readers > 1 and _would_fit_without(message, sidecar, readers - 1):
+        why = f"The quota has no room for a sidecar in each worker, so only worker 0 gets one: {message}"
+        _withdraw(run, why, Recovery(without_readers=True))
+        return
     if has_sidecar and not OVER_POD_COUNT.search(message):
         if not await run.cluster.dry_run([render_replica(run, WITH_SIDECAR, with_sidecar=False)]):
             run.update_gang(sidecar=False)
             _warn_of_no_sidecar(run, f"It was refused: {message}")
             return
-    elif sidecar and _would_fit_without(message, sidecar):
+    elif sidecar and _would_fit_without(message, sidecar, readers):
         _withdraw_without_sidecar(run, f"The quota has no room for it: {message}")
         return
     if await _is_supervisor_refused(run, refusal):
@@ -214,7 +219,7 @@ def _yield_nodes(run: JobRun, why: str) -> None:
     draw = zlib.crc32(f"{run.metadata.uid} {run.status.attempt}".encode()) % (longest // 2 + 1)
     until = run.now + timedelta(seconds=longest - draw)
     why = f"Only some of its pods were placed, and they let go of their nodes until {format_time(until)}. {why}"
-    _withdraw(run, why, Recovery(not_before=until))
+    _withdraw(run, why, Recovery(not_before=until, without_readers=True))
 
 
 def _get_placement_timeout(run: JobRun, pods: Sequence[Pod]) -> datetime | None:
@@ -243,13 +248,8 @@ def _get_capacity_timeout(run: JobRun, unplaced: Pod) -> datetime | None:
 
 def _has_capacity(nodes: list[Node], template: Template, replicas: int) -> bool:
     """Says whether the nodes would hold that many pods, once other jobs have left."""
-    needs = {name: need for name in ("cpu", "memory", *template.devices) if (need := sum_pod_requests(template, name))}
     usable = [node for node in nodes if not node.not_ready_since and not node.taint]
-    places = (
-        min((node.allocatable.get(name, 0) // need for name, need in needs.items()), default=replicas)
-        for node in usable
-    )
-    return sum(places) >= replicas
+    return sum(count_places(node, template, replicas) for node in usable) >= replicas
 
 
 # The sidecar and the supervisor.
@@ -262,15 +262,15 @@ def _find_own_wait(pod: Pod) -> str:
     return pod.sidecar.waiting_reason if pod.sidecar and not pod.main.has_started else ""
 
 
-def _would_fit_without(refusal: str, sidecar: Json) -> bool:
-    """Says whether a quota would have admitted the refused pod, had the sidecar not taken its share."""
+def _would_fit_without(refusal: str, sidecar: Json, count: int) -> bool:
+    """Says whether a quota would have admitted the refused pod, had that many sidecars not taken their share."""
     if not (match := _QUOTA.search(refusal)):
         return False
     requested, used, limited = (dict(re.findall(r"([^=,]+)=([^=,]+)", amounts)) for amounts in match.groups())
     size = Resources.model_validate(sidecar["resources"])
     for name, amount in requested.items():
         kind, _, resource = name.rpartition(".")
-        share = size.limits.get(resource, 0) if kind == "limits" else size.requested(resource)
+        share = count * (size.limits.get(resource, 0) if kind == "limits" else size.requested(resource))
         if parse_quantity(amount) + parse_quantity(used.get(name, 0)) - share > parse_quantity(limited.get(name, 0)):
             return False
     return True

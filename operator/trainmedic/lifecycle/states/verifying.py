@@ -138,7 +138,10 @@ def _has_had_checkpoint(run: JobRun) -> bool:
 
 async def _run_verifier(run: JobRun, reason: Reason, activity: str) -> tuple[VerifierReport, str] | None:
     """Returns the report and the node that it was read on, once a verifier has been able to read the folder."""
-    result = await run_helper(run, HelperRequest(HelperTask.VERIFY, _list_verifier_arguments(run), reason, activity))
+    # Where a node failed to load the checkpoint, it matters which node has read it.
+    may_share = not (run.recovery.cause and run.cause.failure_class is FailureClass.CHECKPOINT_CORRUPT)
+    request = HelperRequest(HelperTask.VERIFY, _list_verifier_arguments(run), reason, activity, may_share)
+    result = await run_helper(run, request)
     if result is None or (report := _decode_or_retry(run, result)) is None:
         return None
     node, is_unreadable = result.pod.node, report.outcome is VerifierOutcome.UNREADABLE

@@ -1,27 +1,21 @@
-"""Several readers split the first reading of a checkpoint, and a share that is missing or wrong passes nothing."""
+"""`trainmedic seal --share` splits the first reading of a checkpoint among several machines."""
 
 import json
-import struct
 import time
 
 import pytest
 
-from tests.unit.checkpoints.findings import patch
 from tests.unit.checkpoints.runs import (
     TENSORS,
     copy_sample,
-    flip_bit,
-    misread,
     put,
     safetensors,
     seal,
     seal_files,
     watch_reads,
 )
-from tests.unit.checkpoints.test_copies import helper
 from trainmedic.checkpoints import sealing
 from trainmedic.checkpoints.discovery.finder import Finder
-from trainmedic.checkpoints.verifier import choose, read_share
 from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.cli.main import main
 
@@ -35,11 +29,6 @@ def run(tmp_path, monkeypatch):
     for rank, name in enumerate(NAMES):
         put(tmp_path / "run" / name, safetensors(rank, SIZE), at=100)
     return tmp_path / "run"
-
-
-def read_shares(run, indexes, round="r1"):
-    for index in indexes:
-        assert main(["helper", "read-share", str(run), f"--share={index}/4", f"--round={round}"]) == 0
 
 
 def list_read_in_full(reads):
@@ -59,7 +48,7 @@ def test_the_shares_cover_every_file_once_and_differ_by_less_than_a_file(tmp_pat
 
 
 @pytest.mark.parametrize("sample", TENSORS)
-def test_shares_give_the_seal_and_the_report_of_one_reader(tmp_path, sample):
+def test_shares_give_the_seal_of_one_reader(tmp_path, sample):
     alone, shared = copy_sample(sample, tmp_path / "alone"), copy_sample(sample, tmp_path / "shared")
     seal(alone)
     for index, result in ((2, "ShareRead"), (0, "ShareRead"), (1, "Sealed")):
@@ -68,14 +57,6 @@ def test_shares_give_the_seal_and_the_report_of_one_reader(tmp_path, sample):
         assert [each.result for each in results] == [result] * 3
     assert [path.read_bytes() for path in seal_files(shared)] == [path.read_bytes() for path in seal_files(alone)]
     assert list(shared.glob(".trainmedic/shares/*")) == []
-
-    name, start, end = TENSORS[sample]
-    for round, step in (("r1", 300), ("r2", 200)):
-        for index in range(3):
-            read_share(shared, None, Share(index, 3), round)
-        report = choose(shared, round=round)
-        assert (report, report.chosen.step) == (choose(shared), step)
-        flip_bit(shared / name, (start + end) // 2)
 
 
 def test_each_reader_of_the_command_reads_only_its_share(run, monkeypatch, capsys):
@@ -92,40 +73,6 @@ def test_a_save_over_one_share_is_not_sealed_from_it(run):
         sealing.seal_folder(run, share=Share(index, 4))
     put(run / NAMES[0], safetensors(9, SIZE), at=200)
     assert sealing.seal_folder(run, share=Share(3, 4))[0].result == "ShareRead"
-
-
-@pytest.mark.parametrize("why", ["missing", "damaged", "of another round", "not scanned"])
-def test_the_files_of_a_share_that_does_not_count_are_read(run, monkeypatch, why):
-    seal(run)
-    read_shares(run, range(3))
-    if why != "missing":
-        read_shares(run, [3], "r0" if why == "of another round" else "r1")
-    if why == "damaged":
-        (record,) = run.glob(".trainmedic/shares/*.3-of-4")
-        record.write_text(record.read_text().replace('"tensors":0', '"tensors":1'))
-    flags = ["--round=r1", *["--finite"] * (why == "not scanned")]
-    reads = watch_reads(monkeypatch, run)
-    assert helper("verify", run, *flags).chosen.verdict == "Verified"
-    assert list_read_in_full(reads) == (NAMES if why == "not scanned" else NAMES[3:])
-    flip_bit(run / NAMES[3])
-    assert [each.verdict for each in helper("verify", run, *flags).rejected] == ["Corrupt"]
-
-
-def test_another_readers_misread_condemns_neither_the_file_nor_this_node(run, monkeypatch):
-    seal(run)
-    with monkeypatch.context() as faulty:
-        misread(faulty, run / NAMES[1], lambda _: 1)
-        read_shares(run, range(4))
-    reads = watch_reads(monkeypatch, run)
-    report = helper("verify", run, "--round=r1")
-    assert (report.chosen.verdict, report.misread, list_read_in_full(reads)) == ("Verified", False, [NAMES[1]])
-
-
-def test_nan_that_a_share_has_found_counts(tmp_path):
-    name, _, end = TENSORS["safetensors"]
-    patch(copy_sample("safetensors", tmp_path) / name, end - 4, struct.pack("<f", float("nan")))
-    read_share(tmp_path, None, Share(0, 1), "r1", finite=True)
-    assert [each.verdict for each in choose(tmp_path, finite=True, round="r1").rejected] == ["NonFinite"]
 
 
 def test_a_cap_holds_the_reading_to_its_bandwidth(run):
