@@ -8,7 +8,7 @@ ENV PIP_CONFIG_FILE=/run/secrets/pip.conf PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VER
 # Headers, test programs and static libraries are of no use in a pod. The DataLoader needs torch_shm_manager.
 RUN --mount=type=secret,id=pip.conf --mount=type=secret,id=ca.crt \
     python3 -m venv /opt/build && python3 -m venv --without-pip /opt/venv \
-    && /opt/build/bin/pip --python /opt/venv/bin/python install --no-compile torch==2.13.0 numpy \
+    && /opt/build/bin/pip --python /opt/venv/bin/python install --no-compile torch==2.13.0 numpy s3fs \
     && cd /opt/venv/lib/python3*/site-packages \
     && rm -rf torch/include torch/test torch/share torch/lib/*.a torch/lib/*test*.so \
     && find torch/bin -type f ! -name torch_shm_manager -delete \

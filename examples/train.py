@@ -31,10 +31,29 @@ class Images(Dataset[tuple[torch.Tensor, int]]):
         return image.repeat_interleave(scale, 1).repeat_interleave(scale, 2), label
 
 
-def train(arguments: list[str] | None = None, before_step: Callable[[int, Path], None] | None = None) -> None:
+def save_file(output: str, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        Path(output).mkdir(parents=True, exist_ok=True)
+        state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        torch.save(state, Path(output, f"ckpt_{step}.pt"))
+
+
+def load_file(path: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
+    saved = torch.load(path)
+    model.load_state_dict(saved["model"])
+    optimizer.load_state_dict(saved["optimizer"])
+    return int(saved["step"])
+
+
+def train(
+    arguments: list[str] | None = None,
+    before_step: Callable[[int, Path], None] | None = None,
+    save: Callable[[str, int, nn.Module, torch.optim.Optimizer], None] = save_file,
+    load: Callable[[str, nn.Module, torch.optim.Optimizer], int] = load_file,
+) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("/checkpoints/run"))
-    parser.add_argument("--resume", type=Path)
+    parser.add_argument("--output", default="/checkpoints/run")
+    parser.add_argument("--resume")
     parser.add_argument("--resize-to", type=int, default=SIDE)
     options = parser.parse_args(arguments)
     rank, shared = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1")) > 1
@@ -44,10 +63,7 @@ def train(arguments: list[str] | None = None, before_step: Callable[[int, Path],
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     done = 0
     if options.resume:
-        saved = torch.load(options.resume)
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        done = saved["step"]
+        done = load(options.resume, model, optimizer)
         print(f"resumed from {options.resume} at step {done}")
     if shared:
         distributed.init_process_group("gloo")
@@ -57,17 +73,15 @@ def train(arguments: list[str] | None = None, before_step: Callable[[int, Path],
     loader = DataLoader(Images(options.resize_to, rank), batch_size=BATCH, sampler=remaining, num_workers=1)
     for step, (images, labels) in enumerate(loader, done + 1):
         if before_step:
-            before_step(step, options.output)
+            before_step(step, Path(options.output))
         stride = images.shape[-1] // SIDE
         loss = nn.functional.cross_entropy(network(images[..., ::stride, ::stride].contiguous()), labels)
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         optimizer.step()
         print(f"step {step} loss {loss.item():.4f}")
-        if step % SAVE_EVERY == 0 and rank == 0:
-            options.output.mkdir(parents=True, exist_ok=True)
-            state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
-            torch.save(state, options.output / f"ckpt_{step}.pt")
+        if step % SAVE_EVERY == 0:
+            save(options.output, step, model, optimizer)
 
     weights = b"".join(parameter.detach().numpy().tobytes() for parameter in model.parameters())
     print(f"final weights {hashlib.sha256(weights).hexdigest()}")

@@ -11,6 +11,7 @@ from hack.chaos.schedule import make_schedule
 from hack.chaos.stage import install, set_stage
 from hack.kubectl import CommandFailed, Kubectl
 from hack.localcluster import Cluster, ClusterError, missing_requirements
+from hack.minio import ClusterMinio
 
 # A fault may miss three times, as when another gets to its target first. A run that lands fewer proves too little.
 LEAST_LANDED = 0.9
@@ -19,7 +20,7 @@ LEAST_LANDED = 0.9
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make chaos", description="Checkpointing jobs meet random faults.")
     parser.add_argument("--seed", type=int, default=1, help="chooses the schedule (default: 1)")
-    parser.add_argument("--faults", type=int, default=205, help="how many (default: 205)")
+    parser.add_argument("--faults", type=int, default=220, help="how many (default: 220)")
     parser.add_argument("--keep", action="store_true", help="keep the logs and journals even if all is well")
     options = parser.parse_args()
     if not 1 <= options.faults <= 10_000:
@@ -36,7 +37,7 @@ def main() -> int:
         cluster.load(archive)
         Kubectl(cluster.env)("create", "namespace", "chaos")
         install(cluster)
-        run = Run(set_stage(cluster, "chaos"), make_schedule(options.seed, options.faults))
+        run = Run(set_stage(cluster, "chaos", ClusterMinio(cluster)), make_schedule(options.seed, options.faults))
         return 0 if play(run, options.seed, options.faults, keep=options.keep) else 1
     finally:
         cluster.down()

@@ -21,6 +21,7 @@ class Record:
     """This holds every version of the job's status that was seen, oldest first."""
     files: Mapping[str, str]
     """The digest of each file in the checkpoint folder, by its path there."""
+    is_in_store: bool = False
 
 
 def wrong_result(job: Record) -> Iterator[str]:
@@ -53,6 +54,8 @@ def lost_checkpoints(job: Record) -> Iterator[str]:
     for path, digest in job.files.items():
         if digest in whole and path.startswith(".trainmedic/rejected/"):
             yield f"{path} was set aside, though it is whole"
+    if job.is_in_store:  # A rejected object stays where it is, until the trainer saves that step again.
+        return
     kept = Counter((PurePosixPath(path).name, digest) for path, digest in job.files.items())
     for name, _ in Counter((f"ckpt_{each['step']}.pt", each["digest"]) for each in of(job.journal, "damaged")) - kept:
         yield f"the damaged {name} was deleted or overwritten, and not set aside"

@@ -1,4 +1,4 @@
-"""Faults of the controller, the control plane and the nodes. Each says what it was seen to do, or None if it missed."""
+"""Faults of the controller, the control plane, nodes and the store. Each says what it did, or None if it missed."""
 
 import json
 import threading
@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from hack.chaos.job_faults import kill_rank
 from hack.chaos.jobs import Gang, Job
 from hack.chaos.observer import Observer
 from hack.chaos.processes import Process, find_process
@@ -21,6 +22,7 @@ LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{RELEASE}/leases"
 CONTROLLER_PODS = f"/api/v1/namespaces/{RELEASE}/pods"
 POINT_TIMEOUT = 8
 SECONDS_LOST = 10
+LONGEST_STORE_OUTAGE = 30
 # The controller manager exits if the API server dies while it is starting.
 CONTROLLER_MANAGER_START_SECONDS = 8
 
@@ -50,6 +52,7 @@ class ClusterFaults:
             Kind.KILL_HELPER: self._kill_helper,
             Kind.REBOOT_NODE: self._cut_power,
             Kind.LOSE_NODE: self._cut_power,
+            Kind.LOSE_STORE: self._lose_store,
         }
         return injectors[fault.kind](fault)
 
@@ -184,6 +187,21 @@ class ClusterFaults:
             return None
 
         return self.stage.wait(strike, seconds=POINT_TIMEOUT, every=0.05)
+
+    def _lose_store(self, fault: Fault) -> str | None:
+        """A rank is killed as the store goes, so its job must verify meanwhile. Some outlast a reader's retries."""
+        store, seconds = self.stage.store, round(LONGEST_STORE_OUTAGE * fault.fraction) + 1
+        running = self.stage.wait(lambda: [each for each in self._running() if each[0].plan.is_in_store], seconds=30)
+        if not (store and running):
+            return None
+        job, gang = running[fault.target % len(running)]
+        store.stop()
+        try:
+            landed = kill_rank(job, gang, fault)
+            self.stage.pause(seconds)
+        finally:
+            store.start()
+        return f"{job.plan.name} failed, and had no store for {seconds} s" if landed else None
 
     def _cut_power(self, fault: Fault) -> str | None:
         """A reboot is over before Kubernetes notices. A lost node stays off until its trainers have been given up."""

@@ -1,9 +1,7 @@
 """Faults that strike one job. Each says whether it was seen to land."""
 
 import json
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 from hack.chaos.jobs import STEP_SECONDS, Gang, Job
 from hack.chaos.journal import Entry, latest_start, of
@@ -80,8 +78,8 @@ def kill_in_save(job: Job, gang: Gang, fault: Fault) -> bool:
         if not writer.freeze():
             break
         save = unfinished()
-        file = job.folder.checkpoint(save["step"]) if save else None
-        if save and file and file.exists() and file.stat().st_size < model.WEIGHT_BYTES:
+        written = job.saves.read(save["step"]) if save else None
+        if save and written is not None and len(written) < model.WEIGHT_BYTES:
             job.note_fault(fault.kind, gang.attempt)
             _note_damage(job, save["step"])
             return writer.kill()
@@ -96,9 +94,9 @@ def damage_checkpoints(job: Job, gang: Gang, fault: Fault) -> bool:
         return False
     job.note_fault(fault.kind, gang.attempt)
     saves = of(latest_start(job.journal.entries()), "saving")
-    whole = [each["step"] for each in saves if _digest(job.folder.checkpoint(each["step"])) == each["digest"]]
+    whole = [each["step"] for each in saves if _digest(job, each["step"]) == each["digest"]]
     for step in whole[1 - fault.saves :]:
-        _damage(job.folder.checkpoint(step), fault)
+        job.saves.damage(step, _damage(job.saves.read(step) or b"", fault))
         _note_damage(job, step)
     return writer.kill()
 
@@ -156,22 +154,17 @@ def _target(gang: Gang, fault: Fault) -> Entry:
     return gang.ranks[fault.target % len(gang.ranks)]
 
 
-def _digest(file: Path) -> str | None:
-    return model.digest(file.read_bytes()) if file.exists() else None
+def _digest(job: Job, step: int) -> str | None:
+    contents = job.saves.read(step)
+    return None if contents is None else model.digest(contents)
 
 
 def _note_damage(job: Job, step: int) -> None:
-    job.folder.note("damaged", step=step, digest=_digest(job.folder.checkpoint(step)))
+    job.folder.note("damaged", step=step, digest=_digest(job, step))
 
 
-def _damage(file: Path, fault: Fault) -> None:
-    """A flip is among the weights, where a loader misses it. Neither changes the time, as storage would not."""
-    before, contents = file.stat(), file.read_bytes()
+def _damage(contents: bytes, fault: Fault) -> bytes:
+    """A flip is among the weights, where a loader misses it."""
     place = model.tensor_offset(contents) + int(fault.fraction * model.WEIGHT_BYTES)
-    with file.open("r+b") as opened:
-        opened.seek(place)
-        if fault.kind is Kind.CUT_FILE:
-            opened.truncate()
-        else:
-            opened.write(bytes([contents[place] ^ 1 << fault.target % 8]))
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    flipped = bytes([contents[place] ^ 1 << fault.target % 8]) + contents[place + 1 :]
+    return contents[:place] + (b"" if fault.kind is Kind.CUT_FILE else flipped)

@@ -8,7 +8,9 @@ from hack.chaos.processes import Process, find_process
 from hack.chaos.schedule import JobPlan
 from hack.chaos.stage import CLAIM, Stage
 from hack.chaos.trainer.folder import Folder
+from hack.chaos.trainer.saves import Files, Objects
 from hack.images.recipes import RECIPES
+from hack.minio import ClusterMinio
 
 STEP_SECONDS = 0.15
 HANG_AFTER = "8s"
@@ -44,11 +46,16 @@ def pod_spec(plan: JobPlan, step_seconds: float = STEP_SECONDS) -> dict[str, Any
     }
 
 
+def add_store(pod: dict[str, Any], store: ClusterMinio) -> None:
+    variables = store.variables | {"CHAOS_STORE": store.endpoint}
+    pod["containers"][0]["env"] += [{"name": name, "value": value} for name, value in variables.items()]
+
+
 def training_job(plan: JobPlan, pod: dict[str, Any]) -> dict[str, Any]:
     hang = {"hang": {"after": HANG_AFTER, "progressPattern": r"step (\d+)"}} if plan.detects_hangs else {}
     spec = {
         "replicas": plan.ranks,
-        "checkpoint": {"path": f"/data/{plan.name}/checkpoints"},
+        "checkpoint": {"path": f"s3://{plan.name}/run" if plan.is_in_store else f"/data/{plan.name}/checkpoints"},
         "spares": plan.spares,
         # Repeated kills of a supervisor are taken for the OOM killer's, and the jobs must go on fitting on three nodes.
         "healing": {
@@ -83,6 +90,9 @@ class Job:
         self.folder = Folder(stage.volume / plan.name)
         self.folder.create()
         self.journal = Journal(self.folder.journal)
+        self.saves: Files | Objects = Files(self.folder.checkpoints)
+        if plan.is_in_store and stage.store:
+            self.saves = Objects(f"http://127.0.0.1:{stage.store.client.port}", plan.name)
 
     def gang(self, saves: int = 0) -> Gang | None:
         """Returns the gang that is training, once it has saved that many checkpoints."""

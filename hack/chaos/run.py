@@ -9,7 +9,7 @@ from functools import partial
 from hack.chaos import checks
 from hack.chaos.cluster_faults import ClusterFaults
 from hack.chaos.job_faults import INJECTORS
-from hack.chaos.jobs import STEP_SECONDS, Job, pod_spec, training_job
+from hack.chaos.jobs import STEP_SECONDS, Job, add_store, pod_spec, training_job
 from hack.chaos.observer import Json, Observer
 from hack.chaos.schedule import Fault, JobPlan, Kind, Schedule
 from hack.chaos.stage import WAIT_TIMEOUT, Stage
@@ -43,6 +43,10 @@ class Run:
     def play(self) -> None:
         """Plays the schedule, and makes the checks that need the jobs to exist."""
         self.observer.start()
+        for plan in (plan for lane in self.schedule.lanes for plan in lane if plan.is_in_store):
+            assert self.stage.store
+            self.stage.store.client.request("PUT", plan.name)
+            self.stage.store.client.make_public(plan.name)
         with ThreadPoolExecutor(len(self.schedule.lanes) + 2) as pool:
             try:
                 of_cluster = self.schedule.control_plane, self.schedule.nodes
@@ -68,10 +72,8 @@ class Run:
                 job.folder.orders().get("last_step", 0),
                 job.journal.entries(),
                 [seen.body for seen in self.observer.statuses[name]],
-                {
-                    str(file.relative_to(job.folder.checkpoints)): model.digest(file.read_bytes())
-                    for file in job.folder.checkpoints.rglob("*.pt")
-                },
+                {path: model.digest(contents) for path, contents in job.saves.read_all().items()},
+                job.plan.is_in_store,
             )
             for name, job in self.jobs.items()
         ]
@@ -80,7 +82,10 @@ class Run:
         """A job is told its last step once its faults have come, so that none comes too late."""
         for plan in plans:
             job = self.jobs[plan.name] = Job(self.stage, plan)
-            self.stage.create("trainingjobs", training_job(plan, pod_spec(plan)))
+            pod = pod_spec(plan)
+            if plan.is_in_store and self.stage.store:
+                add_store(pod, self.stage.store)
+            self.stage.create("trainingjobs", training_job(plan, pod))
             well = True
             for fault in plan.faults:
                 well = well and self._await_gang(job, fault)
@@ -90,7 +95,7 @@ class Run:
                 well = well and self._strike(job, fault)
             while plan is plans[-1] and not all(trouble.done() for trouble in troubles):
                 self.stage.pause(0.2)
-            job.folder.order(last_step=max(job.folder.saved_steps(), default=0) + 2 * model.SAVE_EVERY)
+            job.folder.order(last_step=max(job.saves.list_steps(), default=0) + 2 * model.SAVE_EVERY)
             if well:
                 self.stage.wait(partial(self.observer.is_over, plan.name))
 

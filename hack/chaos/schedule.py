@@ -25,6 +25,7 @@ class Kind(StrEnum):
     KILL_HELPER = "kill-helper"
     REBOOT_NODE = "reboot-node"
     LOSE_NODE = "lose-node"
+    LOSE_STORE = "lose-store"
 
 
 OF_JOBS = {
@@ -46,9 +47,11 @@ OF_CONTROL_PLANE = {
     Kind.RESTART_ETCD: 4,
     Kind.EXPIRE_WATCHES: 5,
 }
-OF_NODES = {Kind.KILL_HELPER: 10, Kind.REBOOT_NODE: 4, Kind.LOSE_NODE: 2}
+OF_NODES = {Kind.KILL_HELPER: 10, Kind.REBOOT_NODE: 4, Kind.LOSE_NODE: 2, Kind.LOSE_STORE: 6}
 MIX = OF_JOBS | OF_CONTROL_PLANE | OF_NODES
-LANES = 7
+LANES, LANES_IN_STORE = 7, 2
+# An upload cannot be torn, and a job that waits for its store would pass for one that hangs.
+ONLY_ON_VOLUMES = (Kind.KILL_IN_SAVE, Kind.HANG_RANK)
 # Some jobs end while the cluster is in trouble, and some outlast the 20 incidents that a status keeps.
 FAULTS_OF_A_JOB = (4, 10, 30, 30)
 
@@ -74,6 +77,7 @@ class JobPlan:
     exit_code_on_sigterm: int = 143
     spares: int = 0
     restart: str = "InPlace"
+    is_in_store: bool = False
 
     @property
     def detects_hangs(self) -> bool:
@@ -109,7 +113,14 @@ def make_schedule(seed: int, faults: int, mix: Mapping[Kind, int] = MIX, lanes: 
             for place, kind in enumerate(own)
         )
 
-    jobs = tuple(_lane(chance, f"job-{lane + 1}", of_jobs[lane::lanes]) for lane in range(lanes))
+    hands: list[list[Kind]] = [[] for _ in range(lanes)]
+    in_store = LANES_IN_STORE if Kind.LOSE_STORE in kinds else 0
+    for kind in of_jobs:
+        min(hands[in_store if kind in ONLY_ON_VOLUMES else 0 :], key=len).append(kind)
+    jobs = tuple(
+        tuple(replace(plan, is_in_store=lane < in_store) for plan in _lane(chance, f"job-{lane + 1}", hand))
+        for lane, hand in enumerate(hands)
+    )
     return Schedule(jobs, spread(OF_CONTROL_PLANE), spread(OF_NODES))
 
 

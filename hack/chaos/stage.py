@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from hack.kubectl import CHART, Kubectl, eventually
 from hack.localcluster import Cluster, ClusterError
+from hack.minio import ClusterMinio
 
 RELEASE = "trainmedic"
 CLAIM = "data"
@@ -30,6 +31,7 @@ class Stage:
     namespace: str
     volume: Path
     """The claim's folder on the machine."""
+    store: ClusterMinio | None = None
     over: threading.Event = field(default_factory=threading.Event)
 
     def path(self, resource: str) -> str:
@@ -66,7 +68,7 @@ class Stage:
             api.create(path, manifest)
 
 
-def set_stage(cluster: Cluster, namespace: str) -> Stage:
+def set_stage(cluster: Cluster, namespace: str, store: ClusterMinio | None = None) -> Stage:
     """Creates the claim in a namespace that exists, and copies the trainer to it."""
     kubectl = Kubectl(cluster.env, namespace)
     spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -77,7 +79,7 @@ def set_stage(cluster: Cluster, namespace: str) -> Stage:
     (volume / "trainer").chmod(0o755)
     for source in Path(__file__).with_name("trainer").glob("*.py"):
         shutil.copyfile(source, volume / "trainer" / source.name).chmod(0o644)
-    return Stage(cluster, namespace, volume)
+    return Stage(cluster, namespace, volume, store)
 
 
 def install(cluster: Cluster, **values: object) -> Kubectl:

@@ -1,76 +1,69 @@
-"""A job that saves to MinIO, which runs in a pod beside it. The trainer uploads saves that PyTorch's DCP wrote."""
+"""A job of two pods that saves with PyTorch's DCP to MinIO, which runs in the cluster's network."""
 
-import shutil
+import time
 
 import pytest
+import yaml
 
 from hack.kubectl import eventually
-from tests.e2e.clusters import OPERATOR_IMAGE
-from tests.e2e.volumes import MOUNTS, SAMPLES, VOLUMES, claim, flip_a_bit
-from tests.jobs import apply, condition, manifest
-from tests.stores.servers import provide_minio
+from hack.minio import ClusterMinio
+from tests.e2e.training import EXAMPLES, final_weights
+from tests.jobs import apply, condition, trainer_of
 
 pytestmark = pytest.mark.e2e
-SECRET = "not-to-be-shown"
-TRAINER = """
-import os, pathlib, sys, time, obstore.store
-store = obstore.store.from_url("s3://saves/run", client_options={"allow_http": True})
-if sys.argv[1:]:
-    print("resumed from", sys.argv[1])
-    sys.exit()
-for file in sorted(pathlib.Path("/data/saves").glob("*/*"), key=lambda file: (file.parent, file.name == ".metadata")):
-    store.put(f"{file.parent.name}/{file.name}", file.read_bytes())
-while not os.path.exists("/data/fail"):
-    time.sleep(0.1)
-sys.exit(1)
+OUTAGE_SECONDS = 60
+MISHAPS = """
+import os, signal, socket, time, urllib.parse
+from torch.distributed import checkpoint
+from train_dcp import load, save, train
+
+def before_step(step, _):
+    attempt, store = os.environ["TRAINMEDIC_ATTEMPT"], urllib.parse.urlsplit(os.environ["AWS_ENDPOINT_URL"])
+    if (step, attempt) == (20, "1"):  # Rank 0 is killed between the ranks' files and the one that commits them.
+        checkpoint.filesystem._FileSystemWriter.finish = lambda *_, **__: signal.raise_signal(signal.SIGKILL)
+    while (step, attempt) == (35, "2"):  # The data set is in the store too.
+        socket.create_connection((store.hostname, store.port)).close()
+        time.sleep(0.5)
+
+train(before_step=before_step, save=save, load=load)
 """
 
 
-def serve_minio(kubectl, volume):
-    """Returns the variables that reach it. The keys and the endpoint keep every client from asking anywhere else."""
-    shutil.copy(provide_minio(), volume / "minio")
-    settings = {"ROOT_USER": "trainer", "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
-    server = MOUNTS | {
-        "image": OPERATOR_IMAGE,
-        "env": [{"name": f"MINIO_{name}", "value": value} for name, value in settings.items()],
-        "readinessProbe": {"httpGet": {"path": "/minio/health/cluster", "port": 9000}, "periodSeconds": 1},
-    }
-    script = "export HOME=/tmp; mkdir -p /tmp/store/saves; exec /data/minio server --quiet /tmp/store"
-    template = manifest(script=script, trainer=server, pod=VOLUMES)["spec"]["template"]
-    kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "minio"}, **template})
-    kubectl("wait", "--for=condition=Ready", "pod/minio", "--timeout=180s")
-    return {
-        "AWS_ENDPOINT_URL": f"http://{kubectl.get('pod', 'minio')['status']['podIP']}:9000",
-        "AWS_ACCESS_KEY_ID": "trainer",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": "us-east-1",
-    }
+@pytest.fixture
+def store(cluster):
+    store = ClusterMinio(cluster)
+    store.client.request("PUT", "checkpoints")
+    yield store
+    store.stop()
 
 
-def test_a_job_resumes_in_place_from_the_save_before_a_damaged_object(kubectl):
-    volume = claim(kubectl)
-    flip_a_bit(shutil.copytree(SAMPLES / "torch_dcp", volume / "saves") / "step-300/__1_0.distcp")
-    literals = [f"--from-literal={name}={value}" for name, value in serve_minio(kubectl, volume).items()]
-    kubectl("create", "secret", "generic", "s3", *literals)
-    trainer = {
-        "image": OPERATOR_IMAGE,
-        "command": ["python", "-c", TRAINER],
-        "envFrom": [{"secretRef": {"name": "s3"}}],
-    }
-    checkpoint = {"path": "s3://saves/run", "resumeArgs": ["$(RESUME_FROM)"]}
-    pod = VOLUMES | {"securityContext": {"runAsUser": 65532}}
-    job = apply(kubectl, manifest(trainer=MOUNTS | trainer, pod=pod, checkpoint=checkpoint))
-    job.until(lambda status: status.get("latestCheckpoint", {}).get("step") == 200 and status.get("sidecar"))
-    (volume / "fail").touch()
+def test_a_job_outlives_a_kill_in_its_save_a_damaged_object_and_a_minute_without_its_store(kubectl, store, undisturbed):
+    kubectl("create", "secret", "generic", "s3", *(f"--from-literal={a}={b}" for a, b in store.variables.items()))
+    body = yaml.safe_load((EXAMPLES / "s3/job.yaml").read_text())
+    trainer_of(body["spec"]["template"])["command"] = ["python", "-c", MISHAPS]
+    job = apply(kubectl, body)
+    eventually(lambda: job.status.get("attempt") == 2 and "step 34 " in job.log("worker-0-2"), 400)
+
+    damaged = bytearray(store.client.request("GET", key := "checkpoints/run/step-30/__1_0.distcp"))
+    damaged[damaged.index(b"/data/0") + 80] ^= 1
+    store.client.put(key, bytes(damaged))
+    store.stop()
+    back_at = time.monotonic() + OUTAGE_SECONDS
+    waiting = job.waits_for("CheckpointUnreadable")
+    time.sleep(max(0, back_at - time.monotonic()))
+    store.start()
     status = job.until_over()
 
-    assert (status["phase"], status["history"][-1]["keptPods"]) == ("Succeeded", 1)
-    assert eventually(lambda: job.log("worker-0-2")) == "resumed from s3://saves/run/step-200\n"
-    (rejected,) = status["rejectedCheckpoints"]
-    assert (rejected["path"], rejected["verdict"], "movedTo" in rejected) == (
-        "s3://saves/run/step-300",
-        "Corrupt",
-        False,
-    )
-    assert "must load $RESUME_FROM" in condition(status, "CheckpointAtRisk")["message"]
-    assert SECRET not in kubectl("get", "tj,events", "--output=json")
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 3)
+    assert final_weights(job) == undisturbed[2]
+    assert [each.get("resumed", {}).get("path") for each in status["history"]] == [
+        None,
+        "s3://checkpoints/run/step-10",
+        "s3://checkpoints/run/step-20",
+    ]
+    assert [(each["step"], each["verdict"], "movedTo" in each) for each in status["rejectedCheckpoints"]] == [
+        (20, "Incomplete", False),
+        (30, "Corrupt", False),
+    ]
+    assert "the connection to the store" in waiting
+    assert store.client.secret not in kubectl("get", "tj,events,configmaps", "--output=json")

@@ -9,6 +9,7 @@ from tests.stores.proxy import HANG_UP, LOSE_REPLY
 from tests.unit.checkpoints.runs import SAMPLES, noise, safetensors, seal
 from tests.unit.checkpoints.scenes import torch_bytes
 from tests.unit.checkpoints.test_sidecar import Sidecar
+from trainmedic.checkpoints import readers
 from trainmedic.checkpoints.reports import RollbackReport
 from trainmedic.checkpoints.rollback import RollbackError, roll_back
 from trainmedic.checkpoints.sealing import seal_folder
@@ -140,6 +141,25 @@ def test_readers_at_once_share_one_reading_and_seal(store):
     assert "Sealed" in results
     assert store.count_read_bytes() < 0.8 * size
     assert store.verdicts() == store.verdicts(full=True) == {"step-100": "Verified"}
+
+
+def test_a_follower_reads_its_share_for_the_leader_and_leaves_nothing_behind(store, monkeypatch):
+    for rank in (1, 2):
+        store.put(f"step-100/model-{rank:05}-of-00002.safetensors", safetensors(rank, 1 << 20))
+    (follower := readers.Follower(store.url, None, 1)).poll()
+    read_share, read = readers.read_share, []
+
+    def take_turns(verifier, checkpoint, share, *arguments, **options):
+        read.append(share.index)
+        assert share.index or follower.poll() == "step-100"
+        read_share(verifier, checkpoint, share, *arguments, **options)
+
+    monkeypatch.setattr(readers, "MIN_SHARED_BYTES", 1)
+    monkeypatch.setattr(readers, "read_share", take_turns)
+
+    assert (store.helper("verify", "--share=0/2").chosen.step, read) == (100, [0, 1])
+    assert 2 << 20 < store.count_read_bytes() < 2.5 * (1 << 20)
+    assert len(store.client.list().collect()) == 2
 
 
 def test_the_sealed_version_of_an_overwritten_file_is_put_back(versioned, minio, capsys):

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from . import model
-from .folder import Folder, step_of
+from .folder import Folder
 from .peers import Peers
+from .saves import Files, Objects, step_of
 
 KEPT_CHECKPOINTS = 8
-PIECES_OF_A_SAVE = 4
 SECONDS_TO_STOP = 3
 
 
@@ -28,6 +28,8 @@ class Rank:
     def __init__(self, folder: Folder, step_seconds: float) -> None:
         self.folder, self.step_seconds = folder, step_seconds
         self.rank, self.ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+        endpoint = os.environ.get("CHAOS_STORE")
+        self.saves = Objects(endpoint, folder.path.name) if endpoint else Files(folder.checkpoints)
         self.node = os.environ["NODE_NAME"]
         self.attempt = int(os.environ.get("TRAINMEDIC_ATTEMPT", 0))
         self.note = partial(folder.note, attempt=self.attempt, rank=self.rank)
@@ -59,14 +61,15 @@ class Rank:
     def resume(self) -> tuple[int, bytes]:
         """Resumes from RESUME_FROM or, where nothing sets that, from the newest checkpoint that loads."""
         if (given := os.environ.get("RESUME_FROM")) is not None:
-            candidates = [Path(given)] if given else []
+            candidates = [step_of(given)] if given else []
         else:
-            candidates = [self.folder.checkpoint(step) for step in reversed(self.folder.saved_steps())]
-        for path in candidates:
-            checkpoint = path.read_bytes()
-            self.note("resumed", step=step_of(path), digest=model.digest(checkpoint))
+            candidates = self.saves.list_steps()[::-1]
+        for step in candidates:
+            # What is given may be a kept copy, which lies elsewhere in the folder.
+            checkpoint = Path(given).read_bytes() if given and "://" not in given else self.saves.read(step) or b""
+            self.note("resumed", step=step, digest=model.digest(checkpoint))
             try:
-                return step_of(path), model.restore(checkpoint)
+                return step, model.restore(checkpoint)
             except RuntimeError:
                 if given:
                     raise
@@ -74,17 +77,12 @@ class Rank:
         return 0, model.initial(self.folder.path.name)
 
     def save(self, step: int, checkpoint: bytes) -> None:
-        """Saves in place and slowly, so that a kill can tear the file."""
         self.note("saving", step=step, digest=model.digest(checkpoint))
-        size = len(checkpoint) // PIECES_OF_A_SAVE + 1
-        with self.folder.checkpoint(step).open("wb", buffering=0) as file:
-            for start in range(0, len(checkpoint), size):
-                time.sleep(self.step_seconds / PIECES_OF_A_SAVE)
-                file.write(checkpoint[start : start + size])
+        self.saves.save(step, checkpoint, self.step_seconds)
         self.note("saved", step=step, digest=model.digest(checkpoint))
-        for old in self.folder.saved_steps()[:-KEPT_CHECKPOINTS]:
+        for old in self.saves.list_steps()[:-KEPT_CHECKPOINTS]:
             self.note("rotated", step=old)
-            self.folder.checkpoint(old).unlink()
+            self.saves.remove(old)
 
     def suffer(self, orders: dict[str, Any], step: int) -> None:
         if orders.get("ecc_rank") == self.rank or orders.get("ecc_node") == self.node:

@@ -29,12 +29,6 @@ class Folder:
         self.journal.chmod(0o666)
         (self.path / "orders").write_text("{}")
 
-    def checkpoint(self, step: int) -> Path:
-        return self.checkpoints / f"ckpt_{step}.pt"
-
-    def saved_steps(self) -> list[int]:
-        return sorted(map(step_of, self.checkpoints.glob("ckpt_*.pt")))
-
     def note(self, event: str, **details: object) -> None:
         """Each entry is one appending write, so the journal's order is the true one across all nodes."""
         with self.journal.open("ab", buffering=0) as journal:
@@ -62,7 +56,3 @@ class Folder:
             except BlockingIOError:
                 return True
         return False
-
-
-def step_of(checkpoint: Path) -> int:
-    return int(checkpoint.stem.removeprefix("ckpt_"))

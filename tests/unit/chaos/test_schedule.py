@@ -29,6 +29,7 @@ def test_no_job_is_dealt_what_it_could_not_survive(seed):
     for job in jobs:
         assert sum(fault.kind is Kind.LIE_ABOUT_ECC for fault in job.faults) <= 1
         assert all(fault.saves > 1 for fault in job.faults if fault.kind in (Kind.FLIP_BIT, Kind.CUT_FILE))
+        assert not (job.is_in_store and {fault.kind for fault in job.faults} & {Kind.KILL_IN_SAVE, Kind.HANG_RANK})
         assert all(one.saves or other.saves for one, other in zip(job.faults, job.faults[1:], strict=False))
     assert max(fault.due for fault in schedule.faults) < sum(len(job.faults) for job in jobs)
 

@@ -37,7 +37,7 @@ def test_a_resumed_run_ends_like_an_undisturbed_one_unless_a_bit_has_flipped(fol
     expected = {model.undisturbed("job", 2, 14)}
     assert train(folder, 14, RESUME_FROM="") == expected
 
-    newest = folder.checkpoint(10)
+    newest = folder.checkpoints / "ckpt_10.pt"
     whole = newest.read_bytes()
     newest.write_bytes(whole[:5000])
     assert train(folder, 14) == expected
