@@ -8,7 +8,7 @@ import yaml
 from hack.kubectl import eventually
 from hack.minio import ClusterMinio
 from tests.e2e.training import EXAMPLES, final_weights
-from tests.jobs import apply, condition, trainer_of
+from tests.jobs import apply, trainer_of
 
 pytestmark = pytest.mark.e2e
 OUTAGE_SECONDS = 60
