@@ -8,6 +8,7 @@ from hack.kubectl import CHART, eventually
 from tests.e2e.training import assert_resumed_at, final_weights, start
 from tests.e2e.volumes import MOUNTS, SAMPLES, VOLUMES, claim, give
 from tests.jobs import FIRST_ATTEMPT, apply, classes, condition, manifest, on_nodes, tainted
+from tests.unit.checkpoints.runs import put, safetensors
 
 pytestmark = pytest.mark.e2e
 THREADS = 'echo "RuntimeError: can\'t start new thread" >&2; exit 1'
@@ -55,6 +56,25 @@ def test_a_spare_takes_the_rank_of_a_node_that_loses_power(cluster, kubectl, nod
     assert [(each["class"], each["node"]) for each in status["incidents"]] == [("NodeLost", node)]
     assert workers == {name: uid for name, uid in before.items() if name != placed[node]}
     assert tainted(kubectl) == {}
+
+
+def test_the_workers_share_the_reading_of_a_large_save(kubectl):
+    volume = claim(kubectl)
+    for rank in (1, 2):
+        put(volume / f"weights/model-{rank:05}-of-00002.safetensors", safetensors(rank, 192 << 20))
+    # Worker 0's sidecar takes a share that nobody has begun in time, so there are saves until one has been shared.
+    saves = "for step in $(seq 99); do mkdir -p /data/run; cp -al /data/weights /data/run/step-$step; sleep 4; done"
+    fails = f"until [ -e /data/fail ]; do sleep 1; done; {THREADS}"
+    script = f"{FIRST_ATTEMPT} || exit 0; [ $RANK = 1 ] || ({saves}) & {fails}"
+    job = apply(kubectl, manifest("job", script, MOUNTS, VOLUMES, replicas=2, checkpoint={"path": "/data/run"}))
+    job.until_running(1)
+    eventually(lambda: "Read share 1 of step-" in kubectl("logs", "job-worker-1-1", "-c", "trainmedic-sidecar"))
+    job.until(lambda status: status.get("latestCheckpoint", {}).get("verdict") == "Verified")
+    (volume / "fail").touch()
+    status = job.until_over()
+
+    assert (status["phase"], status["history"][-1]["keptPods"]) == ("Succeeded", 2)
+    assert status["checkpoint"]["path"].startswith("/data/run/step-")
 
 
 def test_busybox_with_a_read_only_root_under_restricted_restarts_in_place_from_its_checkpoint(kubectl):

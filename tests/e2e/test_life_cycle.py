@@ -34,7 +34,7 @@ def test_a_rank_that_hangs(kubectl, undisturbed):
     job = pair(kubectl, healing={"hang": {"after": "15s", "progressPattern": r"^step (\d+) "}})
     (incident,) = ends_as_if_undisturbed(job, undisturbed)["incidents"]
 
-    assert (incident["class"], incident["evidence"].endswith("at step 24")) == ("Hang", True)
+    assert (incident["class"], incident["evidence"].splitlines()[0].endswith("at step 24")) == ("Hang", True)
 
 
 @pytest.mark.whole_cluster
@@ -54,7 +54,7 @@ def test_a_node_that_loses_power(cluster, kubectl, nodes, undisturbed):
 def test_a_drain(kubectl, nodes, undisturbed):
     job, _, node = held_at_step_25(kubectl, nodes, healing={"maxRestarts": 0})
     try:
-        kubectl("drain", node, "--pod-selector=trainmedic.io/job=ecc")
+        kubectl("drain", node, "--pod-selector=trainmedic.io/job=ecc", "--delete-emptydir-data")
         assert classes(ends_as_if_undisturbed(job, undisturbed)) == ["Preempted"]
     finally:
         kubectl("uncordon", node)

@@ -24,6 +24,9 @@ BUG = r"""
 MAY_BE_EMPTY = {
     "Checkpoint verdicts",
     "Oldest checkpoints of running jobs",
+    "Step",
+    "Steps a second",
+    "Stalled or straggling",
     "Most GPU-hours lost",
     "Accused nodes",
     "Confirmed faults and re-tests",
