@@ -15,7 +15,7 @@ import pytest
 from tests.stores.proxy import BREAK_OFF, HANG_UP
 from tests.unit.checkpoints.runs import SAMPLES, copy_sample, noise, safetensors, seal, torch_file
 from trainmedic.checkpoints.storage import bucket, object_reader
-from trainmedic.checkpoints.storage.base import FolderChanged, StoreError
+from trainmedic.checkpoints.storage.base import BlockHasher, FolderChanged, StoreError
 from trainmedic.checkpoints.storage.locations import open_storage
 from trainmedic.checkpoints.verifier import choose
 from trainmedic.cli.main import main
@@ -267,3 +267,17 @@ def test_a_reader_gives_the_bytes_at_any_offset(s3, monkeypatch):
             for offset, length in spans:
                 assert source.read(offset, length) == data[offset : offset + length]
                 assert b"".join(source.chunks(offset, length)) == data[offset : offset + length]
+
+
+def test_a_reader_gives_the_bytes_across_pieces_and_windows(s3, monkeypatch):
+    monkeypatch.setattr(object_reader, "_WINDOW", 16384)
+    monkeypatch.setattr(object_reader, "_PIECE", 5000)
+    s3.put("data", data := noise(1, 200_001))
+    expected, seen = BlockHasher(len(data)), []
+    expected.feed(memoryview(data))
+    with open_storage(s3.url).open("data") as source:
+        source.start_fingerprint(seen.append, read_ahead=True)
+        assert source.read(30_000, 50_000) == data[30_000:80_000]
+        assert b"".join(map(bytes, source.chunks(7, len(data)))) == data[7:]
+        assert source.fingerprint().blocks == tuple(expected.digests)
+    assert (max(seen), sum(seen), s3.count_read_bytes()) == (5000, len(data), len(data))

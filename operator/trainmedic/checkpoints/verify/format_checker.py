@@ -104,7 +104,7 @@ class _CheckRun:
         self._listed: set[str] = set()
         self._lock = Lock()
         self._failed = Event()
-        self._has_spare_thread = checker.threads > 1
+        self._reads_ahead = checker.threads > 1
 
     def check_all(self, unread: Mapping[str, FileResult]) -> dict[str, FileResult]:
         named = ((formats.match_name(entry.name), entry) for entry in self._entries.values())
@@ -120,7 +120,7 @@ class _CheckRun:
         )
         large = [entry for entry in rest if entry.size >= _MIN_THREADED_BYTES and entry.path not in self._skim]
         if len(large) > 1 and self._checker.threads > 1:
-            self._has_spare_thread = False
+            self._reads_ahead = self._root.is_remote  # A store's readers share their threads, and a folder's do not.
             found |= self._check_in_parallel(large, self._checker.threads)
         if self._root.is_remote and self._checker.threads > 1:
             small = [entry for entry in rest if entry.path not in found and entry not in large[:1]]
@@ -199,7 +199,7 @@ class _CheckRun:
 
             sha256 = hashlib.sha256()
         if not skim:
-            source.start_fingerprint(self._count, sha256.update if sha256 else None, read_ahead=self._has_spare_thread)
+            source.start_fingerprint(self._count, sha256.update if sha256 else None, read_ahead=self._reads_ahead)
         scan = NonFiniteScan(entry.name, is_enabled=not skim, in_full=self._finite)
         folder, rejections = entry.path.rpartition("/")[0], self._checker.finder.rejections
         neighbours = IndexedFiles(self._root, rejections, self._entries, folder, self._direct)
