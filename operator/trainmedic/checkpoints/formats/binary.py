@@ -3,7 +3,8 @@
 The two libraries are imported where they are used, so that a helper pod loads only what its formats need.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from trainmedic.checkpoints.formats.base import Corrupt, Incomplete, Unsupported
@@ -16,6 +17,7 @@ _MAX_WINDOW_BYTES = 8 << 20  # This is enough for every level up to 19.
 _PIECE_BYTES = 1 << 18
 _MAX_BLOCKS = 1_000_000
 _RUN_LENGTH_BLOCK = 1
+_MIN_UNLOCKED_BYTES = 1 << 18  # For less, handing the GIL over costs what it saves.
 
 
 class Cursor:
@@ -59,7 +61,12 @@ class Cursor:
     def read_varint(self) -> int:
         value = 0
         for shift in range(0, 70, 7):
-            byte = self.take(1)[0]
+            at = self.offset - self._buffer_offset
+            if self.offset < self.end and 0 <= at < len(self._buffer):  # This spares two calls for each byte.
+                byte = self._buffer[at]
+                self.offset += 1
+            else:
+                byte = self.take(1)[0]
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return value
@@ -97,8 +104,28 @@ def compute_crc32c(pieces: Iterable[bytes | memoryview]) -> int:
 
     crc = 0
     for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
+        is_window = len(piece) >= _MIN_UNLOCKED_BYTES and isinstance(piece, memoryview) and not piece.readonly
+        extend = (is_window and _find_unlocked_crc32c()) or google_crc32c.extend
+        crc = extend(crc, piece)
     return crc
+
+
+@cache
+def _find_unlocked_crc32c() -> Callable[[int, bytes | memoryview], int] | None:
+    """The binding holds the GIL over a writable buffer, which stalls every thread that reads. ctypes lets it go.
+
+    This is the public function of the C library that the binding has loaded. A build may hide it, or have none.
+    """
+    try:
+        import ctypes
+
+        from google_crc32c import _crc32c
+
+        function = ctypes.CDLL(_crc32c.__file__).crc32c_extend
+    except (ImportError, OSError, AttributeError):
+        return None
+    function.argtypes, function.restype = (ctypes.c_uint32, ctypes.c_void_p, ctypes.c_size_t), ctypes.c_uint32
+    return lambda crc, piece: function(crc, ctypes.byref(ctypes.c_char.from_buffer(piece)), len(piece))
 
 
 def mask_crc32c(crc: int) -> int:

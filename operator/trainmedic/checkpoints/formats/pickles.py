@@ -7,7 +7,7 @@ same opcode table, and skips what is long.
 import io
 import pickletools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from trainmedic.checkpoints.formats.base import Corrupt, Incomplete, Unsupported
 
@@ -52,16 +52,18 @@ class PickleScanner:
     def scan(self, stream: io.BufferedReader, max_opcodes: int | None = None) -> None:
         """Reads one pickle, and leaves the stream just after it."""
         limit = max_opcodes or MAX_OPCODES
-        read = stream.read
+        read, find_opcode = stream.read, _OPCODES.get
         for count in range(limit):
             code = read(1)
-            if (opcode := _OPCODES.get(code)) is None:
+            if (opcode := find_opcode(code)) is None:
                 raise Corrupt("has an invalid opcode in its pickle") if code else _build_truncation_error()
-            if code == b".":
-                return
-            if opcode.width < 0:
+            if not (width := opcode.width):
+                if code == b".":
+                    return
+                argument = b""
+            elif width < 0:
                 argument = _read_argument(stream, opcode)
-            elif len(argument := read(opcode.width) if opcode.width else b"") < opcode.width:
+            elif len(argument := read(width)) < width:
                 raise _build_truncation_error()
             try:
                 opcode.run(self, opcode, argument)
@@ -81,7 +83,11 @@ class PickleScanner:
         self._memoized += 1
 
     def _get(self, opcode: "_Opcode", argument: bytes) -> None:
-        self.stack.append(self._memo.get(_parse_memo_index(opcode, argument), OTHER))
+        index = argument[0] if opcode.width == 1 else _parse_memo_index(opcode, argument)
+        self.stack.append(self._memo.get(index, OTHER))
+
+    def _push_byte(self, _: "_Opcode", argument: bytes) -> None:
+        self.stack.append(argument[0])
 
     def _push_integer(self, opcode: "_Opcode", argument: bytes) -> None:
         self.stack.append(int.from_bytes(argument, "little", signed=opcode.name in ("BININT", "LONG1")))
@@ -92,7 +98,7 @@ class PickleScanner:
     def _push_constant(self, opcode: "_Opcode", _: bytes) -> None:
         self.stack.append(None if opcode.name == "NONE" else opcode.name == "NEWTRUE")
 
-    def _push_mark(self, *_: object) -> None:
+    def _push_mark(self, _opcode: "_Opcode", _: bytes) -> None:
         self._marks.append(len(self.stack))
 
     def _operate(self, opcode: "_Opcode", _: bytes) -> None:
@@ -106,11 +112,13 @@ class PickleScanner:
         operands = stack[start:]
         del stack[start:]
         if opcode.gives:
-            value = operands[1] if opcode.name == "STACK_GLOBAL" else self.combine(opcode.name, operands)
-            stack += [value] * opcode.gives
+            stack.append(operands[1] if opcode.name == "STACK_GLOBAL" else self.combine(opcode.name, operands))
+            if opcode.gives > 1:  # Only DUP leaves two.
+                stack.append(stack[-1])
 
 
-class _Opcode(NamedTuple):
+@dataclass(frozen=True, slots=True)  # Slots are faster to read than a tuple's fields.
+class _Opcode:
     name: str
     width: int  # This is the argument's width. A negative one means what it does in pickletools.
     run: Callable[[PickleScanner, "_Opcode", bytes], None]
@@ -122,10 +130,11 @@ class _Opcode(NamedTuple):
 _ACTIONS: dict[str, Callable[[PickleScanner, _Opcode, bytes], None]] = {
     **dict.fromkeys(("BINPUT", "LONG_BINPUT", "MEMOIZE", "PUT"), PickleScanner._put),
     **dict.fromkeys(("BINGET", "LONG_BINGET", "GET"), PickleScanner._get),
-    **dict.fromkeys(("BININT1", "BININT2", "BININT", "LONG1"), PickleScanner._push_integer),
+    **dict.fromkeys(("BININT2", "BININT", "LONG1"), PickleScanner._push_integer),
     **dict.fromkeys(("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "UNICODE"), PickleScanner._push_string),
     **dict.fromkeys(("BINSTRING", "SHORT_BINSTRING", "GLOBAL"), PickleScanner._push_string),
     **dict.fromkeys(("NONE", "NEWTRUE", "NEWFALSE"), PickleScanner._push_constant),
+    "BININT1": PickleScanner._push_byte,
     "MARK": PickleScanner._push_mark,
 }
 

@@ -3,11 +3,13 @@
 import io
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 from trainmedic.checkpoints.formats.non_finite import FLOAT8_BY_NAME, FloatType, Tensor
 from trainmedic.checkpoints.formats.pickles import OTHER, PickleScanner, iter_pairs
+from trainmedic.checkpoints.storage.base import as_stream
 
 MAX_TENSORS = 50_000  # The names of this many tensors are worked out.
 _MAX_NAME_PARTS = 32
@@ -60,6 +62,21 @@ def read_outline(
         tensors[key].append(tensor._replace(name=".".join(filter(None, [name, *link.list_labels()]))))
     scanner.outline.tensors = dict(tensors)
     return scanner.outline
+
+
+def read_small_outline(pickle: bytes, name: str) -> PickleOutline:
+    """DCP pickles each tensor by itself and without its name, so all of one shape and type have the same pickle."""
+    outline = _read_unnamed_outline(pickle)
+    tensors = {
+        key: [view._replace(name=".".join(filter(None, (name, view.name)))) for view in views]
+        for key, views in outline.tensors.items()
+    }
+    return replace(outline, tensors=tensors)
+
+
+@lru_cache(maxsize=256)
+def _read_unnamed_outline(pickle: bytes) -> PickleOutline:
+    return read_outline(as_stream(iter([memoryview(pickle)])), name="")
 
 
 class _NameLink:

@@ -25,6 +25,7 @@ from trainmedic.checkpoints.storage.base import Readable, as_stream, drain
 _TORCH_MEMBER = re.compile(
     r"[^/]*/(data\.pkl|data/\d+|byteorder|version|\.format_version|\.storage_alignment|\.data/(serialization_id|version))"
 )
+_MAX_SMALL_PICKLE_BYTES = 1024
 
 
 def has_signature(head: bytes) -> bool:
@@ -44,13 +45,13 @@ def has_remains(source: Readable) -> bool:
 
 def check(source: Readable, request: CheckRequest, name: str = "") -> CheckResult:
     """`name` is that of the saved value, where the file is a part of a larger checkpoint."""
-    with lock_if_large(zips.count_members(source)):
-        return _check(source, request, name)
+    directory = zips.locate_directory(source)
+    with lock_if_large(directory.members):
+        return _check(source, zips.read_directory(source, directory), request, name)
 
 
-def _check(source: Readable, request: CheckRequest, name: str) -> CheckResult:
+def _check(source: Readable, members: list[zips.Member], request: CheckRequest, name: str) -> CheckResult:
     has_magic = source.read(0, len(zips.MAGIC)) == zips.MAGIC
-    members = zips.read_directory(source)
     records = _index_records(members)
     has_checksums = any(member.crc for member in members)
     # `torch.serialization.skip_data` sums the rest, and leaves the tensors to be filled in later.
@@ -148,6 +149,8 @@ def _read_pickle(
 ) -> PickleOutline | Unsupported:
     chunks = zips.read_member(source, member, has_crc=has_crc)
     try:
+        if name and member.size <= _MAX_SMALL_PICKLE_BYTES:
+            return torch_pickle.read_small_outline(b"".join(map(bytes, chunks)), name)
         return torch_pickle.read_outline(as_stream(chunks), name=name, settings=settings)
     except Unsupported as limit:
         return limit

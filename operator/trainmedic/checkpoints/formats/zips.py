@@ -35,8 +35,14 @@ class Member(NamedTuple):
     offset: int  # The member's local header starts here.
 
 
-def read_directory(source: Readable) -> list[Member]:
-    count, size, offset = _locate_directory(source)
+class Directory(NamedTuple):
+    members: int
+    size: int
+    offset: int
+
+
+def read_directory(source: Readable, located: Directory | None = None) -> list[Member]:
+    count, size, offset = located or locate_directory(source)
     if count > MAX_MEMBERS or size > _MAX_DIRECTORY_BYTES:
         raise Unsupported(f"has more than {MAX_MEMBERS:,} zip members, or a directory of more than 32 MiB")
     data = source.read(offset, size)
@@ -58,10 +64,6 @@ def read_directory(source: Readable) -> list[Member]:
     if end > offset:
         raise Corrupt("has a zip member that runs into the directory")
     return members
-
-
-def count_members(source: Readable) -> int:
-    return _locate_directory(source)[0]
 
 
 def find_start_of_last(source: Readable, end: int) -> int | None:
@@ -112,8 +114,7 @@ def read_member(source: Readable, member: Member, *, has_crc: bool) -> Iterator[
             raise Corrupt(f"has headers that disagree about {member.name}")
 
 
-def _locate_directory(source: Readable) -> tuple[int, int, int]:
-    """Returns the directory's count of members, its size and its offset."""
+def locate_directory(source: Readable) -> Directory:
     tail_offset = max(0, source.size - _END.size)
     tail = source.read(tail_offset, _END.size)
     if not tail.startswith(b"PK\x05\x06"):  # A comment may follow the end record.
@@ -139,17 +140,17 @@ def _locate_directory(source: Readable) -> tuple[int, int, int]:
             is_sound &= all(short in (full, overflow) for (short, overflow), full in pairs)
     if not is_sound or disk or first_disk or here != count or offset + size != end or count * _CENTRAL.size > size:
         raise Corrupt("has a damaged zip end record")
-    return count, size, offset
+    return Directory(count, size, offset)
 
 
 def _parse_central_entry(data: bytes, at: int) -> tuple[Member, int]:
-    signature, flags, method, crc, stored_size, size, name_length, extra_length, comment_length, *rest = (
-        _CENTRAL.unpack_from(data, at)
-    )
-    disk, attributes, offset = rest
+    fields = _CENTRAL.unpack_from(data, at)
+    signature, flags, method, crc, stored_size, size, name_length, extra_length, comment_length = fields[:9]
+    disk, attributes, offset = fields[9:]
     extra_at = at + _CENTRAL.size + name_length
     name = data[at + _CENTRAL.size : extra_at].decode("latin-1")
-    size, stored_size, offset = _widen([size, stored_size, offset], data[extra_at : extra_at + extra_length])
+    if _IN_ZIP64 in (size, stored_size, offset):
+        size, stored_size, offset = _widen([size, stored_size, offset], data[extra_at : extra_at + extra_length])
     # torch reads nothing from a member that is marked as a folder, and returns uninitialised memory for it.
     marked_as_folder = attributes & _FOLDER_ATTRIBUTE and not name.endswith("/")
     if signature != b"PK\x01\x02" or disk or marked_as_folder:
