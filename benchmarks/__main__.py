@@ -1,4 +1,4 @@
-"""Runs benchmarks, each beside its baseline, on local clusters. docs/development/performance.md has the methods."""
+"""Runs benchmarks, each beside its baseline, on this machine. docs/development/performance.md has the methods."""
 
 import argparse
 import signal
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import fields, replace
 
-from benchmarks import burst, burst_live, gang, goodput, restart, scale, supervisor, takeover
+from benchmarks import burst, burst_live, gang, goodput, restart, scale, stores, supervisor, takeover
 from benchmarks.rig import page
 from benchmarks.rig.clusters import with_kubelets
 from benchmarks.rig.figures import QUICK, Figures, NotMeasured, Size, target
@@ -31,18 +31,23 @@ ON_THE_PAGE: dict[str, Callable[[Size], Figures]] = {
     "burst": burst.run,
     "burst-live": burst_live.run,
     "takeover": takeover.run,
+    "stores": stores.run,
     "goodput": run_goodput,
 }
 USUAL = [name for name in ON_THE_PAGE if name != "burst-live"]  # It takes minutes, most of them the kubelets'.
 # Their figures stand on other pages, and `python -m benchmarks.NAME` takes flags of their own.
-ON_THEIR_OWN = ("diagnose", "verify", "stores", "quarantine")
+ON_THEIR_OWN = ("diagnose", "verify", "quarantine")
 # The least that can be measured, and what the number is.
 SIZES = {
     "restarts": (1, "restart: runs of each contender"),
-    "runs": (1, "supervisor, gang and takeover: runs of each contender"),
+    "runs": (1, "supervisor, gang, takeover and stores: runs of each contender"),
     "gang": (2, "gang: pods"),
     "tracked_jobs": (10, "scale: jobs"),
     "failing_jobs": (1, "burst and burst-live: jobs"),
+    "save_mib": (1, "stores: MiB of the saves that are verified"),
+    "sealed_mib": (1, "stores: MiB of the sealed save"),
+    "saves": (10, "stores: saves in the long history"),
+    "save_files": (2, "stores: files in each save of that history"),
 }
 
 

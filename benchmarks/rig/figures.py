@@ -21,9 +21,23 @@ class Size:
     gang: int = 256
     tracked_jobs: int = 1000
     failing_jobs: int = 100
+    save_mib: int = 2048
+    sealed_mib: int = 9600
+    saves: int = 1000
+    save_files: int = 1024
 
 
-QUICK = Size(restarts=1, runs=1, gang=64, tracked_jobs=100, failing_jobs=30)
+QUICK = Size(
+    restarts=1,
+    runs=1,
+    gang=64,
+    tracked_jobs=100,
+    failing_jobs=30,
+    save_mib=256,
+    sealed_mib=256,
+    saves=100,
+    save_files=64,
+)
 
 
 @dataclass(frozen=True)
