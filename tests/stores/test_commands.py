@@ -276,6 +276,7 @@ def test_a_reader_gives_the_bytes_across_pieces_and_windows(s3, monkeypatch):
     expected, seen = BlockHasher(len(data)), []
     expected.feed(memoryview(data))
     with open_storage(s3.url).open("data") as source:
+        s3.proxy.requests.clear()
         source.start_fingerprint(seen.append, read_ahead=True)
         assert source.read(30_000, 50_000) == data[30_000:80_000]
         assert b"".join(map(bytes, source.chunks(7, len(data)))) == data[7:]

@@ -13,7 +13,7 @@ from trainmedic.checkpoints import readers
 from trainmedic.checkpoints.reports import RollbackReport
 from trainmedic.checkpoints.rollback import RollbackError, roll_back
 from trainmedic.checkpoints.sealing import seal_folder
-from trainmedic.checkpoints.storage import bucket
+from trainmedic.checkpoints.storage import bucket, object_reader
 from trainmedic.checkpoints.verify.shares import Share
 from trainmedic.cli.main import main
 
@@ -189,7 +189,7 @@ def test_a_folder_that_is_overwritten_goes_back_whole_with_its_large_files(versi
 
     # A read that fails part way must not leave a short object behind.
     versioned.proxy.intercept = lambda request: (
-        (400, "Bad") if "=9437184-" in request.headers.get("range", "") else None
+        (400, "Bad") if f"={object_reader._WINDOW}-" in request.headers.get("range", "") else None
     )
     with pytest.raises(RollbackError, match="cannot put step-100 back: the store refuses"):
         roll_back(versioned.url, "a2", report.set_aside, resume="step-100", put_back=report.put_back)
