@@ -22,8 +22,9 @@ from unittest import mock
 from obstore.store import S3Store
 
 from benchmarks.rig.figures import Figures, Size, require, table, target
+from hack.minio import Minio
 from tests.stores.proxy import Request, start_proxy
-from tests.stores.servers import CLOUD_VARIABLES, Minio, start_minio
+from tests.stores.servers import CLOUD_VARIABLES, start_minio
 from trainmedic.checkpoints.attempts import AttemptStart
 from trainmedic.checkpoints.sealing import seal_folder
 from trainmedic.checkpoints.verifier import prepare
