@@ -46,7 +46,7 @@ def _with_diagram(page: str) -> str:
 
 
 def _reference() -> str:
-    lines = [f"<!-- {NOTICE} -->", "", "# API reference", "", "Both kinds are in `trainmedic.io/v1alpha1`."]
+    lines = [f"<!-- {NOTICE} -->", "", "# API reference", "", "Every kind is in `trainmedic.io/v1alpha1`."]
     for crd in build_crds():
         schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         lines += ["", f"## {crd['spec']['names']['kind']}", "", schema["description"]]

@@ -13,6 +13,7 @@ import pytest
 from hack.kubectl import CHART, Kubectl, eventually
 from hack.localcluster import Cluster
 from tests.jobs import new_namespace
+from trainmedic.api.crds import build_crds
 
 
 class Controller:
@@ -56,7 +57,7 @@ def admin():
         cluster.up(nodes=0)
         admin = Kubectl(cluster.env)
         admin.helm("install", "trainmedic", str(CHART))
-        eventually(lambda: admin("api-resources", "--output=name").count(".trainmedic.io") == 2)
+        eventually(lambda: admin("api-resources", "--output=name").count(".trainmedic.io") == len(build_crds()))
         yield admin
     finally:
         cluster.down()

@@ -53,6 +53,7 @@ def test_the_server_fills_in_defaults(kubectl):
     assert spec["healing"] == {
         "mode": "Heal",
         "restart": "InPlace",
+        "remember": True,
         "hang": {"enabled": True},
         "maxRestarts": 5,
         "nodeLostTimeout": "5m",

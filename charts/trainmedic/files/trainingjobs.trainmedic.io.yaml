@@ -222,6 +222,11 @@ spec:
                     - InPlace
                     - Recreate
                     type: string
+                  remember:
+                    default: true
+                    description: Whether the job starts with the remedies that have worked for a like job, and leaves
+                      its own for the next.
+                    type: boolean
                   maxRestarts:
                     default: 5
                     description: The most restarts in a row without progress, which is a newer checkpoint or a higher
@@ -669,6 +674,45 @@ spec:
                 description: The changes that remedies have made to each role's pods. trainmedic never edits the
                   spec.
                 type: object
+              remembered:
+                description: The overrides that the first attempt was given, because they had worked for a like
+                  job.
+                items:
+                  required:
+                  - role
+                  - job
+                  - record
+                  - overrides
+                  type: object
+                  properties:
+                    role:
+                      description: The role that started with the remedies.
+                      type: string
+                    job:
+                      description: The job for which they had worked.
+                      type: string
+                    record:
+                      description: The name of the RemedyRecord that held them.
+                      type: string
+                    overrides:
+                      description: What was taken from it.
+                      type: object
+                      properties:
+                        memoryRequest:
+                          description: The trainer's memory request.
+                          type: string
+                        memoryLimit:
+                          description: The trainer's memory limit.
+                          type: string
+                        sharedMemory:
+                          description: The size of the trainer's /dev/shm.
+                          type: string
+                        env:
+                          additionalProperties:
+                            type: string
+                          description: The environment variables that remedies have set on the trainer.
+                          type: object
+                type: array
               avoidedNodes:
                 description: The nodes that this job's pods keep off.
                 items:
@@ -722,6 +766,10 @@ spec:
                     class:
                       description: The class of the failure.
                       enum: *id001
+                      type: string
+                    fingerprint:
+                      description: A digest of the error, which is equal wherever the same error recurs, in any
+                        job.
                       type: string
                     confidence:
                       description: 'How sure the diagnosis is: High, Medium or Low.'

@@ -6,6 +6,8 @@
 - {apiGroups: [trainmedic.io], resources: [trainingjobs/status], verbs: [patch]}
 # Some clusters ask for this before an owner reference may block its owner's deletion.
 - {apiGroups: [trainmedic.io], resources: [trainingjobs/finalizers], verbs: [update]}
+# The remedies that have worked, for the next job.
+- {apiGroups: [trainmedic.io], resources: [remedyrecords], verbs: [get, list, create, delete]}
 # Trainers and helpers. patch gives a supervisor its order, and stops a pod's containers while keeping its logs.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -16,7 +16,7 @@ metadata:
 
 {{ include "trainmedic.userRole" (list . "view" "view") }}
 rules:
-  - {apiGroups: [trainmedic.io], resources: [trainingjobs], verbs: [get, list, watch]}
+  - {apiGroups: [trainmedic.io], resources: [trainingjobs, remedyrecords], verbs: [get, list, watch]}
 ---
 {{ include "trainmedic.userRole" (list . "edit" "edit" "admin") }}
 rules:
@@ -24,6 +24,7 @@ rules:
   - apiGroups: [trainmedic.io]
     resources: [trainingjobs]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - {apiGroups: [trainmedic.io], resources: [remedyrecords], verbs: [get, list, watch, delete, deletecollection]}
 ---
 # Not aggregated: a NodeHealth names the jobs of every namespace, and `view` does not read nodes either.
 {{ include "trainmedic.userRole" (list . "view-nodes") }}

@@ -3,6 +3,7 @@
 from trainmedic.api.base import Json, Model
 from trainmedic.api.constants import GROUP, MAX_NAME_LENGTH, VERSION
 from trainmedic.api.node_health import NodeHealth
+from trainmedic.api.remedy_record import RemedyRecord
 from trainmedic.api.trainingjob import TrainingJob
 
 _RUNNING = '.status.conditions[?(@.type=="Running")]'
@@ -41,7 +42,20 @@ def build_crds() -> list[Json]:
             _build_column("Message", "string", ".status.message"),
         ],
     )
-    return [job, node]
+    record = _build_crd(
+        RemedyRecord,
+        {"plural": "remedyrecords"},
+        "Namespaced",
+        [
+            _build_column("Job", "string", ".spec.job"),
+            _build_column("Memory", "string", ".spec.overrides.memoryRequest"),
+            _build_column("Shared memory", "string", ".spec.overrides.sharedMemory"),
+            _build_column("Expires", "string", ".spec.expires"),
+            _build_column("Variables", "string", ".spec.overrides.env") | {"priority": 1},
+        ],
+    )
+    del record["spec"]["versions"][0]["subresources"]
+    return [job, node, record]
 
 
 def _build_column(name: str, kind: str, path: str) -> Json:

@@ -52,6 +52,26 @@ class Overrides(Model):
     """The environment variables that remedies have set on the trainer."""
 
 
+class Remembered(Model):
+    role: str
+    """The role that started with the remedies."""
+    job: str
+    """The job for which they had worked."""
+    record: str
+    """The name of the RemedyRecord that held them."""
+    overrides: Overrides
+    """What was taken from it."""
+
+    def describe(self) -> str:
+        taken, names = self.overrides, list(self.overrides.env or {})
+        parts = [
+            *([f"memory {size}"] if (size := taken.memory_limit or taken.memory_request) else []),
+            *([f"/dev/shm {taken.shared_memory}"] if taken.shared_memory else []),
+            *(names if len(names) <= 2 else [f"{names[0]} and {len(names) - 1} more variables"]),
+        ]
+        return f"The {self.role} pods start with what worked for the job {self.job}: {', '.join(parts)}"
+
+
 class AvoidedNode(Model):
     node: str
     """The node's name."""
@@ -129,6 +149,8 @@ class Incident(Model):
     """When the attempt stopped working: a container's exit, its node's loss, or its last progress before a hang."""
     failure_class: FailureClass = Field(alias="class")
     """The class of the failure."""
+    fingerprint: str | None = None
+    """A digest of the error, which is equal wherever the same error recurs, in any job."""
     confidence: str
     """How sure the diagnosis is: High, Medium or Low."""
     pod: str
@@ -195,6 +217,8 @@ class TrainingJobStatus(Model):
     """The last 10 warning Events that no other field records, oldest first."""
     overrides: dict[str, Overrides] = Field(default_factory=dict)
     """The changes that remedies have made to each role's pods. trainmedic never edits the spec."""
+    remembered: list[Remembered] = Field(default_factory=list)
+    """The overrides that the first attempt was given, because they had worked for a like job."""
     avoided_nodes: list[AvoidedNode] = Field(default_factory=list)
     """The nodes that this job's pods keep off."""
     incidents: list[Incident] = Field(default_factory=list)

@@ -151,6 +151,9 @@ class HealingSpec(Model):
     restart: RestartMode = RestartMode.IN_PLACE
     """InPlace keeps the pods that can be kept, and restarts their trainers. Recreate replaces every pod."""
 
+    remember: bool = True
+    """Whether the job starts with the remedies that have worked for a like job, and leaves its own for the next."""
+
     max_restarts: int = Field(default=5, ge=0, le=1000)
     """The most restarts in a row without progress, which is a newer checkpoint or a higher printed step."""
 

@@ -201,6 +201,16 @@ async def find_job(cluster: ClusterSession, written: str) -> TrainingJob:
     name = strip_kind(written, JOB_KINDS)
     if not is_object_name(name) or not (body := await cluster.client.get(paths.job(cluster.namespace, name))):
         raise UsageError(f"there is no TrainingJob named {name!r} in the namespace {cluster.namespace}")
+    return _read_job(body)
+
+
+async def list_jobs(cluster: ClusterSession, selector: str, all_namespaces: bool) -> list[TrainingJob]:
+    path = paths.jobs(paths.EVERY_NAMESPACE if all_namespaces else cluster.namespace)
+    return [_read_job(body) async for body in cluster.client.list(path, selector)]
+
+
+def _read_job(body: Json) -> TrainingJob:
+    name = body["metadata"]["name"]
     try:
         return migrate(TrainingJob.model_validate(body))
     except ValidationError as error:

@@ -42,7 +42,7 @@ def command(
     if everything + logs + patch > 1:
         raise UsageError("give only one of --all, --logs and --patch")
     if logs:
-        _print_log(*run_on_cluster(flags, "TrainingJob", lambda cluster: _read_log(cluster, name, attempt)), output)
+        _print_log(*run_on_cluster(flags, "TrainingJob", lambda cluster: read_kept_log(cluster, name, attempt)), output)
         return 0
     job = run_on_cluster(flags, "TrainingJob", lambda cluster: find_job(cluster, name))
     culprit = None if attempt is None else _find_incident(job, attempt)
@@ -70,7 +70,7 @@ def _find_incident(job: TrainingJob, attempt: int | None) -> Incident:
     return incidents[attempt or max(incidents)]
 
 
-async def _read_log(cluster: ClusterSession, name: str, attempt: int | None) -> tuple[Incident, str]:
+async def read_kept_log(cluster: ClusterSession, name: str, attempt: int | None) -> tuple[Incident, str]:
     job = await find_job(cluster, name)
     incident = _find_incident(job, attempt)
     if not incident.log or not is_object_name(incident.log):

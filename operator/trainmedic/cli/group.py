@@ -11,7 +11,9 @@ from trainmedic.cli.output import UsageError, get_program_name
 
 _SUMMARIES = {
     "explain": "Explain a TrainingJob: what failed, what was changed, and what to do next",
-    "retry": "Revive a failed TrainingJob",
+    "jobs": "List jobs by the GPU time that they have lost, and group failures that share a cause",
+    "logs": "Print a rank's log from any attempt, or follow it across restarts",
+    "retry": "Revive failed TrainingJobs",
     "diagnose": "Say why a training job failed, from its logs",
     "verify": "Check a folder of checkpoints, and name the one to resume from",
     "seal": "Record digests of the finished checkpoints in a folder",
@@ -70,7 +72,7 @@ def run(words: list[str]) -> int:
 
 def normalize_words(typed: Sequence[str]) -> list[str]:
     """Rewrites two forms that kubectl accepts and click does not: flags before the verb, and `-n=team`."""
-    words = [re.sub(r"^(-[no])=(?=.)", r"\1", word) for word in typed]
+    words = [re.sub(r"^(-[nol])=(?=.)", r"\1", word) for word in typed]
     position = 0
     while position < len(words) and words[position].startswith(LEADING_FLAGS):
         position += 2 if words[position] in LEADING_FLAGS else 1

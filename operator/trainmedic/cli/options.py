@@ -3,6 +3,8 @@
 import click
 
 output_option = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
+selector_option = click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
+all_namespaces_option = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
 pattern_option = click.option(
     "--pattern", help="The name of checkpoints of an unknown layout, like 'state_{step}.dat'."
 )

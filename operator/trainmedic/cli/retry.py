@@ -1,9 +1,9 @@
-"""`trainmedic retry JOB` revives a Failed job by changing spec.runId."""
+"""`trainmedic retry JOB` revives a Failed job by changing spec.runId, or with -l many."""
 
 import json
 import secrets
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import click
@@ -16,9 +16,10 @@ from trainmedic.cli.cluster import (
     cluster_options,
     complete_jobs,
     find_job,
+    list_jobs,
     run_on_cluster,
 )
-from trainmedic.cli.options import output_option
+from trainmedic.cli.options import all_namespaces_option, output_option, selector_option
 from trainmedic.cli.output import UsageError
 from trainmedic.explain.advice import is_awaiting_retry, summarize_phase
 from trainmedic.explain.commands import CommandBuilder
@@ -41,19 +42,43 @@ class RetryResult:
     message: str
 
 
-@click.command(epilog="It exits 0 when the job will go on, 1 when it cannot be revived, and 2 when it could not ask.")
-@click.argument("name", metavar="JOB", shell_complete=complete_jobs)
+@click.command(
+    epilog="With -l it revives every Failed job that has those labels. It exits 0 when a job will go on, 1 when none "
+    "can be revived, and 2 when it could not ask."
+)
+@click.argument("name", metavar="[JOB]", required=False, shell_complete=complete_jobs)
+@selector_option
+@all_namespaces_option
 @output_option
 @cluster_options
-def command(name: str, output: str, flags: ClusterFlags) -> int:
-    job, result = run_on_cluster(flags, "TrainingJob", lambda cluster: _retry(cluster, name, flags))
-    is_refused = result.outcome is RetryOutcome.REFUSED
+def command(name: str | None, selector: str, all_namespaces: bool, output: str, flags: ClusterFlags) -> int:
+    if bool(name) == bool(selector) or (name and all_namespaces):
+        raise UsageError("name one JOB, or choose several with -l, and with -A in every namespace")
+    results = []
+
+    def report(job: TrainingJob, result: RetryResult) -> None:
+        """Each is told at once, so that an error with a later job hides nothing that has been done."""
+        metadata, is_refused = job.metadata, result.outcome is RetryOutcome.REFUSED
+        results.append(
+            {"name": metadata.name, "namespace": metadata.namespace, "runId": job.spec.run_id} | vars(result)
+        )
+        if output == "text":
+            where = f"{metadata.namespace}/" * all_namespaces
+            print(sanitize(where + result.message), file=sys.stderr if is_refused else sys.stdout)
+
+    async def retry_all(cluster: ClusterSession) -> None:
+        if name:
+            report(*await _retry(cluster, name, flags))
+        for job in await list_jobs(cluster, selector, all_namespaces) if selector else ():
+            if job.status.phase is Phase.FAILED:
+                report(*await _retry(replace(cluster, namespace=job.metadata.namespace), job.metadata.name, flags))
+
+    run_on_cluster(flags, "TrainingJob", retry_all)
     if output == "json":
-        identity = {"name": job.metadata.name, "namespace": job.metadata.namespace, "runId": job.spec.run_id}
-        print(json.dumps(identity | vars(result), indent=2))
-    else:
-        print(sanitize(result.message), file=sys.stderr if is_refused else sys.stdout)
-    return int(is_refused)
+        print(json.dumps(results[0] if name else {"jobs": results}, indent=2))
+    elif not results:
+        print("No Failed job has those labels.", file=sys.stderr)
+    return int(all(each["outcome"] is RetryOutcome.REFUSED for each in results))
 
 
 async def _retry(cluster: ClusterSession, name: str, flags: ClusterFlags) -> tuple[TrainingJob, RetryResult]:

@@ -8,6 +8,7 @@ A watch updates the cache, the cache enqueues the job or the nodes that the chan
     cluster.py           gives the life cycle its reads and writes, from the next four modules and events.py
     pod_control.py       creates, halts and deletes pods and their groups
     pod_logs.py          reads trainers' logs
+    remedy_records.py    keeps the remedies that have worked, for the next job
     sidecar_reports.py   reads what the sidecars have found
     quotas.py            reads ResourceQuotas and LimitRanges
     kept_logs.py         stores a failed pod's log in a ConfigMap

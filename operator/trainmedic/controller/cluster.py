@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from trainmedic.api.base import Json
 from trainmedic.api.core import Pod
 from trainmedic.api.recovery import PodGroupRef
+from trainmedic.api.remedy_record import RemedyRecord
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.controller import events
 from trainmedic.controller.pod_control import create_pods, delete_pod_group, patch_pods, prepare_for_pods, resize_pods
 from trainmedic.controller.pod_logs import LogReader
 from trainmedic.controller.quotas import read_quota_headroom
+from trainmedic.controller.remedy_records import read_record
 from trainmedic.controller.sidecar_reports import fetch_sidecar_report
 from trainmedic.controller.supervisor_reports import SupervisorReports
 from trainmedic.diagnosis import LogClassifier, PodDiagnosis, Rule, RuleError
@@ -83,6 +85,9 @@ class KubeCluster:
     async def read_quota_headroom(self, job: TrainingJob, role: str) -> QuotaHeadroom:
         self._require_fresh_pods()
         return await read_quota_headroom(self.client, job, role, self.settings.sidecar)
+
+    async def read_remedy_record(self, name: str) -> RemedyRecord | None:
+        return await read_record(self.client, self._namespace, name)
 
     async def dry_run(self, pods: Sequence[Json]) -> Refusal | None:
         self._require_fresh_pods()

@@ -24,8 +24,10 @@ from trainmedic.controller.metrics.registry import Metrics
 from trainmedic.controller.node_writes import report_strike, report_suspicion
 from trainmedic.controller.pod_control import patch_pods, stop_pods
 from trainmedic.controller.pod_logs import LogReader
+from trainmedic.controller.remedy_records import write_record
 from trainmedic.controller.supervisor_reports import SupervisorReports
 from trainmedic.diagnosis import Rule
+from trainmedic.healing.remembering import list_new_records
 from trainmedic.kube import paths
 from trainmedic.kube.client import ApiError, Client, describe_without_reply, merge_patch
 from trainmedic.lifecycle import machine
@@ -178,6 +180,8 @@ class JobReconciler:
             self.cache.record_folder_lock(key, run.status.checkpoint_location)
         if run.status.strike and run.status.strike != stored.status.strike:
             await report_strike(self.client, run.status.strike)
+        for record in list_new_records(run.job, stored.status, run.now):
+            await write_record(self.client, key.namespace, record)
         if run.status != stored.status:
             stored = await self.write_status(stored, run.status, run.kept_log)
             for event in run.events:

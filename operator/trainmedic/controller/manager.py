@@ -20,6 +20,7 @@ from trainmedic.controller.job_controller import JobReconciler
 from trainmedic.controller.metrics.registry import Metrics
 from trainmedic.controller.node_controller import NodeReconciler
 from trainmedic.controller.pod_logs import LOGS_AT_ONCE, LogReader
+from trainmedic.controller.remedy_records import expire_records
 from trainmedic.controller.sidecar_reports import POLLS_AT_ONCE, poll_sidecars
 from trainmedic.controller.supervisor_reports import REPORTS_AT_ONCE, SupervisorReports
 from trainmedic.diagnosis import Rule
@@ -139,6 +140,7 @@ class _Manager:
             nodes.work(),
             self.reports.poll(),
             reconciler.schedule_log_checks(),
+            expire_records(client, namespaces),
             *([poll_sidecars(self.log_client, cache, options.sidecar.poll_seconds)] if options.sidecar else []),
             _wait_until_allowed(client, [each for each in options.namespaces if each not in namespaces]),
             # Stopped by its own handler, kopf would hold the Lease for five seconds more.

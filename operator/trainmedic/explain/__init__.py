@@ -6,4 +6,6 @@ advice.py      why the job is in its phase, and the next steps
 spec_patch.py  the patch that would make the job's overrides permanent
 commands.py    the commands that the report offers for pasting
 render.py      lays the report out as text that fits one screen
+fleet.py       sums up many jobs, for `jobs`
+logs.py        picks one attempt's and one rank's lines, for `logs`
 """

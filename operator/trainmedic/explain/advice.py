@@ -70,6 +70,8 @@ def list_notes(job: TrainingJob) -> Iterator[str]:
     for each in status.conditions if status.phase not in FINISHED_PHASES else ():
         if (each.type, each.status) == (RESTARTS_IN_PLACE, "False"):
             yield f"{each.message.rstrip('.')}."
+    for taken in status.remembered:
+        yield f"{taken.describe()}. To have that forgotten, delete remedyrecord/{taken.record}."
     if ttl is not None and status.completion_time:
         expiry = format_short_time(status.completion_time + timedelta(seconds=ttl))
         yield f"spec.ttlSecondsAfterFinished deletes it, with its kept logs, at {expiry} UTC."

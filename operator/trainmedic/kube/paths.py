@@ -21,6 +21,7 @@ class Resource(NamedTuple):
 POD = Resource("", "v1", "pods")
 NODE = Resource("", "v1", "nodes", is_namespaced=False)
 TRAINING_JOB = Resource(GROUP, VERSION, "trainingjobs")
+REMEDY_RECORD = Resource(GROUP, VERSION, "remedyrecords")
 NODE_HEALTH = Resource(GROUP, VERSION, "nodehealths", is_namespaced=False)
 
 ALL_PODS, NODES = POD.get_path(), NODE.get_path()

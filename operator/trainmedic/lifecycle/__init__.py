@@ -8,6 +8,7 @@ The handlers share these modules:
 
     gang.py               what an attempt's pods amount to: finished, failed or still running
     planning.py           puts the plan from `healing` into status
+    remembered.py         gives a first attempt the remedies that worked for a like job
     helper_pods.py        runs the pods that read or change the checkpoint folder
     checkpoint_status.py  what status says of checkpoints: the newest, any risk, and whether the trainer resumed
     node_attribution.py   what a job holds against a node

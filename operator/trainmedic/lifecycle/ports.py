@@ -8,6 +8,7 @@ from typing import Protocol
 from trainmedic.api.base import Json
 from trainmedic.api.core import Pod
 from trainmedic.api.recovery import PodGroupRef
+from trainmedic.api.remedy_record import RemedyRecord
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.diagnosis import PodDiagnosis, Termination
@@ -81,6 +82,8 @@ class ClusterReader(Protocol):
         """Lists the warnings and kills of the namespace's pods, and every Event of the pod that is named."""
 
     async def read_quota_headroom(self, job: TrainingJob, role: str) -> QuotaHeadroom: ...
+
+    async def read_remedy_record(self, name: str) -> RemedyRecord | None: ...
 
     async def dry_run(self, pods: Sequence[Json]) -> Refusal | None: ...
 

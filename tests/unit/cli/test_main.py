@@ -35,7 +35,7 @@ def test_without_a_verb_the_verbs_are_listed(capsys, words):
     assert main(words) == 2
 
     err = capsys.readouterr().err
-    assert "Revive a failed TrainingJob" in err and "memtest" not in err
+    assert "Revive failed TrainingJobs" in err and "memtest" not in err
 
 
 @pytest.mark.parametrize("verb", cli.commands)

@@ -17,6 +17,7 @@ from trainmedic.diagnosis import LogClassifier
 from trainmedic.diagnosis.pace import Pace, find_last_mark
 from trainmedic.diagnosis.progress import find_last_count, find_last_progress
 from trainmedic.healing.quota import QuotaHeadroom
+from trainmedic.healing.remembering import list_new_records
 from trainmedic.healing.validation import as_diagnosis_rules
 from trainmedic.lifecycle.context import JobRun, Settings
 from trainmedic.lifecycle.machine import reconcile
@@ -73,6 +74,7 @@ class Driver:
         self.settings, self.health, self.locations, self.sidecar_reports = Settings(HelperSettings("medic")), {}, {}, {}
         self.output, self.unreadable, self.groups, self.allowance, self.deleted = {}, set(), {}, QuotaHeadroom(), False
         self.refuse, self.pace, self.examined, self.task_reports = lambda pod: "", Pace(), {}, {}
+        self.records = {}
         self.last_check = EMPTY  # What the helper says of a finished attempt. With None, the test answers.
 
     @property
@@ -128,6 +130,7 @@ class Driver:
         self.requeue_at = run.requeue_at
         if killed == "before recording":
             return
+        self.records |= {each.metadata.name: each for each in list_new_records(run.job, self.status, self.now)}
         if run.status != self.status:
             self.job_events += run.events
         self.store(job.replace(status=TrainingJobStatus.model_validate(run.status.to_json())), *run.handled)
@@ -198,6 +201,9 @@ class Driver:
 
     async def read_quota_headroom(self, job, role):
         return self.allowance
+
+    async def read_remedy_record(self, name):
+        return self.records.get(name)
 
     async def dry_run(self, pods):
         for body in pods:

@@ -141,6 +141,7 @@ async def _record_incident(
         time=run.now,
         since=since,
         failure_class=diagnosis.failure_class,
+        fingerprint=diagnosis.fingerprint,
         confidence=diagnosis.confidence,
         pod=diagnosis.pod,
         node=diagnosis.node or None,

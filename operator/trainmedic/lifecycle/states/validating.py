@@ -18,6 +18,7 @@ from trainmedic.healing.validation import validate_hang, validate_healing, valid
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.node_attribution import find_node_that_failed_to_load
 from trainmedic.lifecycle.planning import apply_spec_edits
+from trainmedic.lifecycle.remembered import take_remembered_remedies
 from trainmedic.manifests.environment import find_inline_script, is_passing_arguments_on
 from trainmedic.manifests.supervisor import find_reader_of_index
 from trainmedic.manifests.trainer import render_dry_run_pod
@@ -53,6 +54,7 @@ async def validate_spec(run: JobRun) -> None:
     verification = Verification(helper=helper, exclude_node=find_node_that_failed_to_load(run.status))
     run.update_recovery(generation=run.metadata.generation, verification=verification)
     apply_spec_edits(run)
+    await take_remembered_remedies(run)
 
     run.update(
         warnings=[each for each in run.status.warnings if each.reason not in (_RESUME_ARGS_IGNORED, _NO_LAUNCHER)]
