@@ -144,6 +144,7 @@ class Pod:
     unschedulable: str = ""
     gated: str = ""
     """The scheduling gates that hold it back, such as a queue's."""
+    has_no_sandbox: bool = False
     created: datetime | None = None
     placed: datetime | None = None
     """When it got its node, if it has one."""
@@ -174,6 +175,12 @@ class Pod:
     def is_terminal(self) -> bool:
         """The kubelet says so only once every container has stopped."""
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_stranded(self) -> bool:
+        """Its node rebooted after an init container had run. A kubelet neither starts such a pod nor fails it."""
+        codes = {each.exit.code for each in self.containers if each.exit}
+        return self.phase == "Pending" and self.has_no_sandbox and codes == {0} and not (self.deleting or self.halted)
 
     @property
     def holds_resources(self) -> bool:
@@ -244,6 +251,7 @@ def read_pod(body: Json) -> Pod:
         halted=spec.get("activeDeadlineSeconds") == 1,
         disruption=(disruption.get("reason") or "Disrupted") if disruption.get("status") == "True" else "",
         unschedulable=(scheduled.get("message") or "no node fits") if unplaced else "",
+        has_no_sandbox=conditions.get("PodReadyToStartContainers", {}).get("status") == "False",
         created=datetime.fromisoformat(metadata["creationTimestamp"]),
         placed=datetime.fromisoformat(scheduled.get("lastTransitionTime") or metadata["creationTimestamp"]),
         containers=tuple(each for each in containers if each.name != SIDECAR),

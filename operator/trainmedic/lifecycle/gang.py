@@ -73,6 +73,8 @@ def _find_obstacle(run: JobRun, active: Sequence[Pod], unstarted: Sequence[Pod])
     ended = (pod for pod in unstarted if any(each.exit and not each.init for each in pod.containers))
     if pod := next(ended, None):
         return f"{pod.name} ended before it could start the trainer again"
+    if pod := next((pod for pod in active if pod.is_stranded), None):
+        return f"{pod.name} lost its sandbox as it started, as when its node reboots"
     return next(filter(None, map(find_failure_of_supervisor, active)), "")
 
 

@@ -202,7 +202,8 @@ def _is_lost(run: JobRun, pod: Pod) -> bool:
     """Its node went away, restarted or was taken from it, which says nothing about the checkpoints."""
     vanished = any(each.exit and each.exit.reason in ("Unknown", "ContainerStatusUnknown") for each in pod.containers)
     is_own_doing = pod.reason in ("Evicted", "DeadlineExceeded")
-    return run.is_presumed_dead(pod) or (pod.is_terminal and bool(vanished or pod.disruption) and not is_own_doing)
+    has_ended = pod.is_terminal and bool(vanished or pod.disruption) and not is_own_doing
+    return has_ended or pod.is_stranded or run.is_presumed_dead(pod)
 
 
 def _replace_lost(run: JobRun, pod: Pod) -> None:

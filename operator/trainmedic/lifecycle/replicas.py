@@ -38,7 +38,8 @@ def render_replica(run: JobRun, replica: ReplicaId, *, with_sidecar: bool = True
 def is_live_spare(run: JobRun, pod: Pod) -> bool:
     """A spare that is left from an earlier gang has been deleted before this one was recorded."""
     is_gone = pod.deleting or pod.is_terminal or any(each.exit and not each.init for each in pod.containers)
-    return pod.is_spare and not (is_gone or run.find_replica(pod) or (pod.node and find_fault_of_node(run, pod)))
+    is_unfit = pod.is_stranded or (pod.node and find_fault_of_node(run, pod))
+    return pod.is_spare and not (is_gone or is_unfit or run.find_replica(pod))
 
 
 def render_missing_spares(run: JobRun) -> list[Json]:

@@ -284,6 +284,16 @@ def test_status_says_why_a_peer_behind_a_pipe_is_replaced():
     assert "pipefail" in driver.crash(THREADS).status.history[-1].why_new_pods
 
 
+@pytest.mark.parametrize(("has_no_sandbox", "attempt"), [(False, 1), (True, 2)])
+def test_a_pod_whose_node_rebooted_between_its_containers_is_replaced_at_no_cost(has_no_sandbox, attempt):
+    driver = SupervisedDriver().until_created()
+    copied, trainer = (pod := driver.workers[0]).containers
+    waiting = (copied, replace(trainer, running=False))
+    driver.change(pod, phase="Pending", containers=waiting, has_no_sandbox=has_no_sandbox)
+
+    assert (driver.wait(600).status.attempt, driver.status.incidents) == (attempt, [])
+
+
 def test_a_bug_stops_the_job_and_its_pod_ends_with_the_trainer_s_code():
     driver = supervised(replicas=2).crash(BUG, code=3).wait(15).crash(BUG, code=3).wait(15)
 
