@@ -46,9 +46,12 @@ def _with_diagram(page: str) -> str:
 
 
 def _reference() -> str:
-    lines = [f"<!-- {NOTICE} -->", "", "# API reference", "", "Both kinds are in `trainmedic.io/v1alpha1`."]
+    lines = [f"<!-- {NOTICE} -->", "", "# API reference", "", "All three kinds are in `trainmedic.io/v1alpha1`."]
     for crd in build_crds():
         schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        if crd["spec"]["names"]["kind"] == "WatchedJob":  # The rest of its status has been listed for the TrainingJob.
+            status = schema["properties"]["status"]
+            status["properties"] = {"suggested": status["properties"]["suggested"]}
         lines += ["", f"## {crd['spec']['names']['kind']}", "", schema["description"]]
         for part in ("spec", "report", "status"):
             if part in schema["properties"]:

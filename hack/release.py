@@ -7,7 +7,7 @@ so whatever of trainmedic's `uninstall` finds there afterwards came from this ru
 from hack.kubectl import CHART, Kubectl
 
 NAME = "trainmedic"
-CRDS = ("trainingjobs.trainmedic.io", "nodehealths.trainmedic.io")
+CRDS = ("trainingjobs.trainmedic.io", "nodehealths.trainmedic.io", "watchedjobs.trainmedic.io")
 NODE_LABEL = "trainmedic.io/node"
 NODE_TAINT = "trainmedic.io/unhealthy"
 

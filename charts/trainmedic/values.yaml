@@ -10,6 +10,9 @@ watchNamespaces: []
 # own. Unlike a job's rules, they may taint a node. If RE2 refuses a pattern, the controller does not start, and its log
 # names the pattern.
 rules: []
+# These labels of jobs, such as `[owner]`, are put on each job's metrics and alerts, as `label_owner`. See
+# docs/tasks/monitoring.md.
+jobLabels: []
 # The controller and the agent log messages of this level and above.
 logLevel: info
 # The controller and the agent write their logs as one JSON object a line, or as plain text.
@@ -45,6 +48,14 @@ image:
   tag: dev
   # Every container that runs trainmedic's image has this pull policy.
   pullPolicy: IfNotPresent
+
+# Jobs, JobSets and other workloads are observed if their namespace or their pod template has the label
+# `trainmedic.io/healing`. See docs/tasks/workloads.md.
+workloads:
+  # If this is false, only TrainingJobs are served, and the controller has no right to read other kinds or namespaces.
+  enabled: true
+  # Each entry adds a kind of workload, or replaces a built-in one, and lets the controller `get` that kind.
+  kinds: []
 
 # These values decide when a node is taken out of service, and how it comes back. See docs/concepts/nodes.md.
 quarantine:
@@ -157,7 +168,7 @@ agent:
   # These annotations are added to the agent's pods.
   podAnnotations: {}
 
-# The CRDs define TrainingJob and NodeHealth. Neither Helm nor Argo CD deletes them.
+# The CRDs define TrainingJob, WatchedJob and NodeHealth. Neither Helm nor Argo CD deletes them.
 crds:
   # The chart installs and upgrades the CRDs, unless they have another owner. If you set this to false, run `kubectl
   # apply -f crds/` yourself.
@@ -165,8 +176,8 @@ crds:
 
 # The chart creates ClusterRoles for the people who use trainmedic. See docs/concepts/security.md.
 rbac:
-  # If this is true, Kubernetes' `view` role may read TrainingJobs. Its `edit` and `admin` roles may also write them,
-  # but never their status.
+  # If this is true, Kubernetes' `view` role may read TrainingJobs and WatchedJobs. Its `edit` and `admin` roles may
+  # also write TrainingJobs, but never their status.
   aggregate: true
 
 # A PodDisruptionBudget limits how many controller pods a drain may evict at once.

@@ -20,6 +20,7 @@ from hack.chart.shapes import (
 from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.base import Json
 from trainmedic.api.constants import FailureClass
+from trainmedic.workloads.kinds import API_VERSION_PATTERN, KIND_PATTERN, PATH_PATTERN, WORD_PATTERN
 
 # Helm adds `global` to a subchart's values, and `enabled` is the usual condition in its parent's Chart.yaml.
 FROM_A_PARENT_CHART = {"global": {"type": ["object", "null"]}, "enabled": SWITCH}
@@ -75,6 +76,27 @@ _AGENT = section(
     extraEnv=shape("EnvVars"),
     **_POD_SETTINGS,
 )
+_LABEL_KEY = matching("([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
+_RESOURCE = {
+    "apiVersion": matching(API_VERSION_PATTERN),
+    "kind": matching(KIND_PATTERN),
+    "plural": matching(WORD_PATTERN),
+}
+_KIND = section(
+    *_RESOURCE,
+    **_RESOURCE,
+    names=list_of(matching(WORD_PATTERN)),
+    templates=list_of(section("path", path=matching(PATH_PATTERN), role=TEXT)),
+    roleLabel=_LABEL_KEY,
+    indexLabels=list_of(_LABEL_KEY),
+    container=TEXT,
+    leadRole=TEXT,
+    relaysLogs=SWITCH,
+    statePath=matching(PATH_PATTERN),
+    nameLabel=_LABEL_KEY,
+    groupLabel=_LABEL_KEY,
+    through=list_of(section(*_RESOURCE, **_RESOURCE)),
+)
 VALUES = section(
     image=section(
         repository=TEXT | {"minLength": 1},
@@ -84,11 +106,13 @@ VALUES = section(
     imagePullSecrets=shape("LocalObjectReferences"),
     watchNamespaces=list_of(NAMESPACE, uniqueItems=True),
     rules=nullable(list_of(_RULE)),
+    jobLabels=nullable(list_of(_LABEL_KEY, uniqueItems=True, maxItems=8)),
     logLevel=one_of("debug", "info", "warning"),
     logFormat=one_of("json", "text"),
     replicas=between(0, 9),
     tolerations=shape("Tolerations"),
     **_POD_SETTINGS,
+    workloads=section(enabled=SWITCH, kinds=nullable(list_of(_KIND))),
     quarantine=_QUARANTINE,
     helper=section(timeout=_DURATION, resources=_RESOURCES),
     sidecar=section(

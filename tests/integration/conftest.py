@@ -56,7 +56,7 @@ def admin():
         cluster.up(nodes=0)
         admin = Kubectl(cluster.env)
         admin.helm("install", "trainmedic", str(CHART))
-        eventually(lambda: admin("api-resources", "--output=name").count(".trainmedic.io") == 2)
+        eventually(lambda: admin("api-resources", "--output=name").count(".trainmedic.io") == 3)
         yield admin
     finally:
         cluster.down()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hack.kubectl import CHART, CommandFailed, eventually
+from tests import workloads
 from tests.integration.conftest import Controller, kubeconfig_of
 from tests.integration.rights import granted
 from tests.jobs import apply, manifest, new_namespace
@@ -29,13 +30,13 @@ def second(admin, watched):
     )
     yield second
     second.helm("uninstall", "second")
-    assert len(admin.items("crds", "--selector=app.kubernetes.io/managed-by=Helm")) == 2
+    assert len(admin.items("crds", "--selector=app.kubernetes.io/managed-by=Helm")) == 3
 
 
 def test_crds_are_kept_on_uninstall_and_left_to_the_release_that_made_them(admin, second):
     admin.helm("upgrade", "trainmedic", str(CHART))
 
-    assert admin.helm("get", "manifest", "trainmedic").count("helm.sh/resource-policy: keep") == 2
+    assert admin.helm("get", "manifest", "trainmedic").count("helm.sh/resource-policy: keep") == 3
     assert "crds/" not in admin.helm("get", "notes", "trainmedic")
     assert "kubectl apply -f crds/" in second.helm("get", "notes", "second")
 
@@ -81,12 +82,19 @@ def test_with_the_charts_flags_it_serves_only_that_list_and_helpers_get_the_pull
     try:
         controller.start(*flags)
         (helper,) = eventually(lambda: watched.items("pods"))
+        for each in (kubectl, watched):
+            each("label", "namespace", each.namespace, f"{workloads.LABEL}=Observe")
+            each.apply(workloads.job(pod=workloads.template(labels={})))
+        (record,) = eventually(lambda: watched.items("watchedjobs"))
     finally:
         controller.stop()
         watched("delete", "tj", "job")
+        for each in (kubectl, watched):
+            each("delete", "jobs", "--all", "--wait=false")
     lines = [json.loads(line) for line in controller.log.read_text().splitlines()]
 
     assert helper["spec"]["imagePullSecrets"] == [{"name": "theirs"}, {"name": "ours"}]
     assert ignored.status == {}
+    assert (record["spec"]["job"], kubectl.items("watchedjobs")) == ("job/train", [])
     assert lines
     assert "forbidden" not in str(lines)

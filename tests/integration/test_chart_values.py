@@ -128,7 +128,7 @@ def test_it_serves_as_a_subchart(render, tmp_path):
 def test_as_argo_cd_renders_it_the_crds_are_there_and_never_deleted(render):
     crds = [each["metadata"]["annotations"] for name, each in render().items() if name.startswith("CustomResource")]
 
-    assert [each["argocd.argoproj.io/sync-options"] for each in crds] == ["Prune=false,Delete=false"] * 2
+    assert [each["argocd.argoproj.io/sync-options"] for each in crds] == ["Prune=false,Delete=false"] * 3
 
 
 def test_what_is_optional_can_be_left_out(render):

@@ -53,6 +53,7 @@ def release(cluster):
     print(log)
     release.helm("uninstall", "trainmedic")
     release("delete", "crd", "trainingjobs.trainmedic.io", "nodehealths.trainmedic.io")
+    release("delete", "crd", "watchedjobs.trainmedic.io", "--ignore-not-found")
     assert "Traceback" not in log
 
 

@@ -1,7 +1,7 @@
 # A Prometheus rules file (2.42 or later), and the source of the chart's PrometheusRule.
 #
 # Only the leader exports what these read. So each drops the labels of the replica, and keeps firing through the gap that
-# a change of leader leaves.
+# a change of leader leaves. The chart adds its jobLabels to each list of labels that begins with `namespace`.
 groups:
   - name: trainmedic-jobs
     rules:
@@ -9,6 +9,7 @@ groups:
         expr: |
           max by (namespace, training_job, reason, class) (
             trainmedic_job_status{phase="Failed", reason!="DeadlineExceeded"}
+            unless on (namespace, cause) trainmedic_failing_jobs > 1
           )
         keep_firing_for: 5m
         labels: {severity: warning}
@@ -25,7 +26,13 @@ groups:
           and on (namespace, training_job)
           time() - trainmedic_job_last_failure_timestamp_seconds < 3600
           and on (namespace, training_job)
-          trainmedic_job_status{phase=~"Running|Healing", reason!~"Queued|Unschedulable|WaitingForCapacity"}
+          (
+            (
+              trainmedic_job_status{phase=~"Running|Healing", reason!~"Queued|Unschedulable|WaitingForCapacity"}
+              or trainmedic_job_status{reason=~"AwaitingRestart|Diagnosing"}
+            )
+            unless on (namespace, cause) trainmedic_failing_jobs > 1
+          )
         for: 5m
         keep_firing_for: 5m
         labels: {severity: warning}
@@ -34,6 +41,18 @@ groups:
           description: >-
             {{ $labels.namespace }}/{{ $labels.training_job }} has restarted {{ $value }} times since its last progress.
           runbook_url: docs/tasks/runbooks.md#trainmedicjobrestartingwithoutprogress
+
+      # This stands in for the two alerts above, for the jobs that it counts.
+      - alert: TrainmedicJobsFailAlike
+        expr: max by (namespace, class, cause) (trainmedic_failing_jobs) > 1
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Several training jobs have failed with the same error.
+          description: >-
+            {{ $value }} jobs in {{ $labels.namespace }} have stopped or keep restarting with the same {{ $labels.class }}.
+            The query trainmedic_job_status{cause="{{ $labels.cause }}"} lists them.
+          runbook_url: docs/tasks/runbooks.md#trainmedicjobsfailalike
 
       - alert: TrainmedicJobStuck
         expr: |
@@ -51,7 +70,7 @@ groups:
           summary: Something keeps a training job from starting.
           description: >-
             {{ $labels.namespace }}/{{ $labels.training_job }} has been unable to start for 30 minutes.
-            `kubectl get tj {{ $labels.training_job }} -n {{ $labels.namespace }} -o wide` says why.
+            `kubectl trainmedic explain {{ $labels.training_job }} -n {{ $labels.namespace }}` says why.
           runbook_url: docs/tasks/runbooks.md#trainmedicjobstuck
 
       - alert: TrainmedicJobStalled

@@ -21,6 +21,23 @@
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
 # The log tail of each incident. No ConfigMap or Secret can be read.
 - {apiGroups: [""], resources: [configmaps], verbs: [create, delete]}
+{{- if .Values.workloads.enabled }}
+# The records of workloads of other kinds. delete is for a record that an earlier workload of the same name has left.
+- {apiGroups: [trainmedic.io], resources: [watchedjobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [trainmedic.io], resources: [watchedjobs/status], verbs: [patch]}
+# A workload is only read, and only by the name that a labelled pod gives.
+- {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+{{- range .Values.workloads.kinds }}
+{{- range prepend (.through | default list) . }}
+- {apiGroups: [{{ dir .apiVersion | quote }}], resources: [{{ .plural | quote }}], verbs: [get]}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "trainmedic.rights.nodes" -}}
@@ -28,6 +45,15 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths/status], verbs: [patch]}
+{{- if .Values.workloads.enabled }}
+# A namespace's label opts its workloads in.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+  {{- with .Values.watchNamespaces }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "trainmedic.rights.lease" -}}

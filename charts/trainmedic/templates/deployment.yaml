@@ -76,6 +76,13 @@ spec:
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
+            - --{{ if not .Values.workloads.enabled }}no-{{ end }}workloads
+            {{- with .Values.workloads.kinds }}
+            - {{ printf "--workload-kinds=%s" (toJson .) | quote }}
+            {{- end }}
+            {{- range .Values.jobLabels }}
+            - --job-label={{ . }}
+            {{- end }}
             - --lease-namespace={{ .Release.Namespace }}
             # The pod's name, so that a restarted container takes its own Lease back at once.
             - --identity=$(POD_NAME)

@@ -7,6 +7,11 @@
 {{- $staleAfter = add $staleAfter (mul (regexFind "[0-9]+" . | atoi) $unit) }}
 {{- end }}
 
+{{- $perJob := "(namespace," }}
+{{- range .Values.jobLabels }}
+{{- $perJob = printf "%s label_%s," $perJob (regexReplaceAll "[^A-Za-z0-9]" . "_") }}
+{{- end }}
+
 {{- $disabled := $values.disabled | default list }}
 {{- $runbooks := $values.runbookUrl | default "docs/tasks/runbooks.md" }}
 {{- $groups := list }}
@@ -18,6 +23,11 @@
 {{- if eq $rule.alert "TrainmedicCheckpointStale" }}
 {{- $_ := set $rule "expr" (regexReplaceAll "[0-9]+$" $rule.expr (toString $staleAfter)) }}
 {{- end }}
+{{- if has "TrainmedicJobsFailAlike" $disabled }}
+{{- /* Nothing would stand in for the alerts of the jobs that share a cause. */}}
+{{- $_ := set $rule "expr" (replace "unless on (namespace, cause) trainmedic_failing_jobs > 1" "" $rule.expr) }}
+{{- end }}
+{{- $_ := set $rule "expr" (replace "(namespace," $perJob $rule.expr) }}
 {{- $_ := set $rule "labels" (merge (dict) ($values.alertLabels | default dict) $rule.labels) }}
 {{- $_ := set $rule.annotations "runbook_url" (replace "docs/tasks/runbooks.md" $runbooks $rule.annotations.runbook_url) }}
 {{- if not (has $rule.alert $disabled) }}

@@ -16,7 +16,7 @@ metadata:
 
 {{ include "trainmedic.userRole" (list . "view" "view") }}
 rules:
-  - {apiGroups: [trainmedic.io], resources: [trainingjobs], verbs: [get, list, watch]}
+  - {apiGroups: [trainmedic.io], resources: [trainingjobs, watchedjobs], verbs: [get, list, watch]}
 ---
 {{ include "trainmedic.userRole" (list . "edit" "edit" "admin") }}
 rules:
@@ -24,6 +24,8 @@ rules:
   - apiGroups: [trainmedic.io]
     resources: [trainingjobs]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  # A WatchedJob is all the controller's own record.
+  - {apiGroups: [trainmedic.io], resources: [watchedjobs], verbs: [get, list, watch]}
 ---
 # Not aggregated: a NodeHealth names the jobs of every namespace, and `view` does not read nodes either.
 {{ include "trainmedic.userRole" (list . "view-nodes") }}

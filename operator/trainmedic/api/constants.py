@@ -17,6 +17,10 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 OWNER_LABEL = f"{GROUP}/owner"
 HELPER_LABEL = f"{GROUP}/helper"
 SPARE_LABEL = f"{GROUP}/spare"
+# On a namespace or a pod template, this opts workloads of other kinds in.
+HEALING_LABEL = f"{GROUP}/healing"
+# On the kept logs of such a workload. Its value is the name of the WatchedJob.
+RECORD_LABEL = f"{GROUP}/watched-job"
 NODE_LABEL = f"{GROUP}/node"
 # On re-test pods. Its value says which test: MEMORY_TEST or CUSTOM_TEST.
 RETEST_LABEL = f"{GROUP}/retest"

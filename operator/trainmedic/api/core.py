@@ -307,7 +307,7 @@ def _read_container(spec: Json, status: Json, *, init: bool) -> ContainerState:
         init=init,
         running="running" in state,
         restarts=status.get("restartCount", 0),
-        exit=_read_exit(state["terminated"]) if "terminated" in state and not sidecar else None,
+        exit=read_exit(state["terminated"]) if "terminated" in state and not sidecar else None,
         waiting_reason=f"{waiting['reason']}: {waiting.get('message', '')}" if stuck else "",
     )
 
@@ -321,7 +321,7 @@ def _intern_container(resources: str, **fields: Any) -> ContainerState:
         return ContainerState(**fields)
 
 
-def _read_exit(terminated: Json) -> ContainerExit:
+def read_exit(terminated: Json) -> ContainerExit:
     finished = terminated.get("finishedAt")
     started = terminated.get("startedAt")
     return ContainerExit(

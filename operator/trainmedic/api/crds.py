@@ -4,6 +4,7 @@ from trainmedic.api.base import Json, Model
 from trainmedic.api.constants import GROUP, MAX_NAME_LENGTH, VERSION
 from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import WatchedJob
 
 _RUNNING = '.status.conditions[?(@.type=="Running")]'
 
@@ -41,7 +42,21 @@ def build_crds() -> list[Json]:
             _build_column("Message", "string", ".status.message"),
         ],
     )
-    return [job, node]
+    watched = _build_crd(
+        WatchedJob,
+        {"plural": "watchedjobs", "shortNames": ["wj"]},
+        "Namespaced",
+        [
+            _build_column("Workload", "string", ".spec.job"),
+            _build_column("Phase", "string", ".status.phase"),
+            _build_column("Attempt", "integer", ".status.attempt"),
+            _build_column("Last failure", "string", ".status.lastFailure"),
+            _build_column("Age", "date", ".metadata.creationTimestamp"),
+            _build_column("Reason", "string", f"{_RUNNING}.reason"),
+            _build_column("Message", "string", f"{_RUNNING}.message") | {"priority": 1},
+        ],
+    )
+    return [job, node, watched]
 
 
 def _build_column(name: str, kind: str, path: str) -> Json:

@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import wraps
 from http import HTTPStatus
@@ -19,9 +20,10 @@ import click
 from pydantic import ValidationError
 
 from trainmedic.api.base import Json, describe_errors
-from trainmedic.api.constants import API_VERSION
+from trainmedic.api.constants import API_VERSION, HEALING_LABEL
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.units import parse_duration
+from trainmedic.api.watchedjob import WatchedJob, as_training_job, name_record
 from trainmedic.cli.options import PATH
 from trainmedic.cli.output import UsageError, get_program_name
 from trainmedic.explain.commands import CommandBuilder
@@ -37,12 +39,14 @@ from trainmedic.kube.auth import (
     find_target,
     read_kubeconfig,
 )
-from trainmedic.kube.client import ApiError, Client
+from trainmedic.kube.client import ApiError, Client, NotFound
 from trainmedic.migrations import migrate
+from trainmedic.workloads.kinds import KindTable
 
 Value = TypeVar("Value")
 
 JOB_KINDS = ("trainingjob", "trainingjobs", "tj")
+RECORD_KINDS = ("watchedjob", "watchedjobs", "wj")
 NODE_KINDS = ("node", "nodes", "no", "nodehealth", "nodehealths")
 _REFUSALS = {HTTPStatus.UNAUTHORIZED.value: "not logged in to", HTTPStatus.FORBIDDEN.value: "not allowed by"}
 
@@ -205,6 +209,42 @@ async def find_job(cluster: ClusterSession, written: str) -> TrainingJob:
         return migrate(TrainingJob.model_validate(body))
     except ValidationError as error:
         raise UsageError(f"{name} is of a newer trainmedic than this command: {describe_errors(error, '')}") from None
+
+
+async def find_any_job(cluster: ClusterSession, written: str) -> TrainingJob:
+    """Also finds a workload of another kind, by KIND/NAME or by the name of its WatchedJob."""
+    if "/" not in strip_kind(written, JOB_KINDS):
+        return await find_job(cluster, written)
+    kind, _, name = written.partition("/")
+    job = f"{KindTable().get_shown_name(kind)}/{name}"
+    record = name if strip_kind(written, RECORD_KINDS) == name else name_record(job)
+    body = await cluster.client.get(paths.watched_job(cluster.namespace, record)) if is_object_name(record) else None
+    if body is None and is_object_name(record):
+        with suppress(NotFound):  # The CRD is missing.
+            body = await _find_troubled_group(cluster, job)
+    if body is None:
+        raise UsageError(
+            f"trainmedic has no record of {written!r} in the namespace {cluster.namespace}. It keeps one once the "
+            f"workload has a pod, if its namespace or its pod template has the label {HEALING_LABEL}=Observe"
+        )
+    try:
+        return as_training_job(WatchedJob.model_validate(body))
+    except ValidationError as error:
+        raise UsageError(f"{job} is of a newer trainmedic than this command: {describe_errors(error, '')}") from None
+
+
+async def _find_troubled_group(cluster: ClusterSession, job: str) -> Json | None:
+    """A LeaderWorkerSet has a record for each group. Its own name stands for the group that failed last."""
+    groups = [
+        body
+        async for body in cluster.client.list(paths.watched_jobs(cluster.namespace))
+        if f"{body['spec']['job'].partition('/')[0]}/{body['spec']['workload']['name']}" == job
+    ]
+
+    def get_last_failure(body: Json) -> str:
+        return str(max((each["time"] for each in body.get("status", {}).get("incidents", [])), default=""))
+
+    return max(groups, key=get_last_failure, default=None)
 
 
 def complete_jobs(context: click.Context, _: click.Parameter, partial: str) -> list[str]:

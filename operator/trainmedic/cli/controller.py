@@ -23,6 +23,7 @@ from trainmedic.cli.options import PATH, log_format_option, log_level_option
 from trainmedic.cli.output import UsageError
 from trainmedic.controller import manager
 from trainmedic.controller.manager import NotInstalled
+from trainmedic.controller.metrics.instruments import name_metric_labels
 from trainmedic.diagnosis import LogClassifier, Rule, RuleError
 from trainmedic.healing.validation import as_diagnosis_rules
 from trainmedic.kube import paths
@@ -32,6 +33,7 @@ from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.util.logs import start_logging
+from trainmedic.workloads.kinds import Kind, KindTable
 
 _SHORTEST_WATCH = parse_duration("5s")
 
@@ -85,6 +87,9 @@ def _parse_json(text: str) -> Any:
 @option("--retest-pod-spec", default="{}", type=_parse_json, metavar="JSON", help="A PodSpec to run as the re-test.")
 @option("--retest-pull-secret", multiple=True, metavar="NAME", help="A Secret for re-test pods. May be repeated.")
 @option("--rules", type=PATH, metavar="FILE", help="A YAML list of signatures for every job, as in healing.rules.")
+@option("--workloads/--no-workloads", default=True, help="Observe labelled workloads of other kinds, such as Jobs.")
+@option("--workload-kinds", default="[]", type=_parse_json, metavar="JSON", help="More kinds of workload to observe.")
+@option("--job-label", multiple=True, metavar="KEY", help="A label of jobs to put on their metrics. May be repeated.")
 @option("--lease-namespace", default="default", help="The namespace of the Lease and of re-test pods.")
 @option("--identity", default=f"{socket.gethostname()}-{os.getpid()}", help="This controller's name in the Lease.")
 @option("--host", default="127.0.0.1", help="The address of /metrics and the probes. Empty means every address.")
@@ -114,6 +119,7 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         poll_interval = max(1.0, parse_duration(flags.sidecar_poll_interval).total_seconds())
         watch_seconds = max(1, int(parse_duration(flags.watch_timeout).total_seconds()))
         policy = _build_quarantine_policy(flags)
+        name_metric_labels(flags.job_label)
         stalled, straggling = (
             max(parse_duration(each), _SHORTEST_WATCH) for each in (flags.stalled_after, flags.straggling_after)
         )
@@ -140,7 +146,18 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         supervisor=SupervisorSettings("", stalled, straggling) if flags.supervisor else None,
         notify_host=flags.notify_host,
         notify_port=flags.notify_port,
+        kinds=_read_kinds(flags.workload_kinds) if flags.workloads else None,
+        job_labels=flags.job_label,
     )
+
+
+def _read_kinds(rows: object) -> KindTable:
+    try:
+        return KindTable(TypeAdapter(list[Kind]).validate_python(rows))
+    except ValidationError as error:
+        raise UsageError(describe_errors(error, "--workload-kinds")) from None
+    except ValueError as error:
+        raise UsageError(f"--workload-kinds: {error}") from None
 
 
 def _build_quarantine_policy(flags: SimpleNamespace) -> QuarantinePolicy:

@@ -14,7 +14,7 @@ from trainmedic.cli.cluster import (
     ClusterSession,
     cluster_options,
     complete_jobs,
-    find_job,
+    find_any_job,
     is_object_name,
     run_on_cluster,
 )
@@ -28,11 +28,14 @@ from trainmedic.util.text import sanitize
 _MIN_WIDTH, _MAX_WIDTH = 60, 140
 
 
-@click.command(epilog="It changes nothing. It exits 0 whatever the job's phase, and 2 when it cannot answer.")
+@click.command(
+    epilog="JOB is a TrainingJob's name, or KIND/NAME for a workload of another kind. It changes nothing."
+    " It exits 0 whatever the job's phase, and 2 when it cannot answer."
+)
 @click.argument("name", metavar="JOB", shell_complete=complete_jobs)
 @click.option("--all", "everything", is_flag=True, help="Fold nothing, and show every failure's evidence.")
 @click.option("--logs", is_flag=True, help="Print the end of a failed attempt's log.")
-@click.option("--patch", is_flag=True, help="Print the JSON patch that makes the overrides permanent.")
+@click.option("--patch", is_flag=True, help="Print the JSON patch that keeps the overrides, or cures a workload.")
 @click.option("--attempt", type=int, metavar="N", help="The failed attempt to look at.  [default: the newest]")
 @output_option
 @cluster_options
@@ -44,7 +47,7 @@ def command(
     if logs:
         _print_log(*run_on_cluster(flags, "TrainingJob", lambda cluster: _read_log(cluster, name, attempt)), output)
         return 0
-    job = run_on_cluster(flags, "TrainingJob", lambda cluster: find_job(cluster, name))
+    job = run_on_cluster(flags, "TrainingJob", lambda cluster: find_any_job(cluster, name))
     culprit = None if attempt is None else _find_incident(job, attempt)
     now = datetime.now(UTC)
     report = build_report(job, now, flags.make_command_builder(job))
@@ -71,7 +74,7 @@ def _find_incident(job: TrainingJob, attempt: int | None) -> Incident:
 
 
 async def _read_log(cluster: ClusterSession, name: str, attempt: int | None) -> tuple[Incident, str]:
-    job = await find_job(cluster, name)
+    job = await find_any_job(cluster, name)
     incident = _find_incident(job, attempt)
     if not incident.log or not is_object_name(incident.log):
         others = [each.attempt for each in job.status.incidents if each.log and each is not incident]

@@ -14,6 +14,7 @@ A watch updates the cache, the cache enqueues the job or the nodes that the chan
     node_controller.py   reconciles all nodes together
     node_writes.py       writes NodeHealths and taints, also for jobs and for the plugin
     node_events.py       says what a change of a node's status means, for Events and metrics
+    workload_*.py        watch, hold and reconcile the workloads of other kinds, for `workloads`
     events.py            reads and posts Events
     metrics/             exports the Prometheus metrics
 """

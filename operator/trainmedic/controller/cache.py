@@ -4,7 +4,8 @@ The cache may lag. A reconcile that is going to act lists its pods afresh, so la
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -36,6 +37,9 @@ def get_job_key(body: Json) -> JobKey:
 class Cache:
     def __init__(self) -> None:
         self.phases: dict[JobKey, str] = {}
+        self.watched_phases: dict[JobKey, str] = {}
+        """These are the workloads of other kinds, each by its KIND/NAME."""
+        self.all_phases: Mapping[JobKey, str] = ChainMap(self.phases, self.watched_phases)
         self.pods: dict[JobKey, dict[str, Pod]] = {}
         self.job_of_pod: dict[str, JobKey] = {}
         self.nodes: dict[str, Node] = {}

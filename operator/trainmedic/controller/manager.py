@@ -22,6 +22,9 @@ from trainmedic.controller.node_controller import NodeReconciler
 from trainmedic.controller.pod_logs import LOGS_AT_ONCE, LogReader
 from trainmedic.controller.sidecar_reports import POLLS_AT_ONCE, poll_sidecars
 from trainmedic.controller.supervisor_reports import REPORTS_AT_ONCE, SupervisorReports
+from trainmedic.controller.workload_cache import WorkloadCache
+from trainmedic.controller.workload_controller import WorkloadReconciler
+from trainmedic.controller.workload_watches import WorkloadWatches
 from trainmedic.diagnosis import Rule
 from trainmedic.kube import paths
 from trainmedic.kube.auth import Credentials
@@ -34,8 +37,10 @@ from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantinePolicy
 from trainmedic.util.tasks import run_until_one_ends
+from trainmedic.workloads.kinds import KindTable
 
 JOB_WORKERS = 16
+WORKLOAD_WORKERS = 8
 LOG_CONNECTIONS = LOGS_AT_ONCE + POLLS_AT_ONCE + REPORTS_AT_ONCE
 FORBIDDEN_NAMESPACE_POLL_SECONDS = 30
 LEASE_NAME = "trainmedic"
@@ -66,6 +71,9 @@ class ControllerOptions:
     notify_host: str = ""
     """Supervisors reach the controllers at this name or address, which is their Service's."""
     notify_port: int = 0
+    kinds: KindTable | None = None
+    """Workloads of these kinds are observed if they have the label. With None, only TrainingJobs are served."""
+    job_labels: Sequence[str] = ()
 
 
 async def run(options: ControllerOptions) -> None:
@@ -76,15 +84,17 @@ async def run(options: ControllerOptions) -> None:
 class _Manager:
     def __init__(self, options: ControllerOptions, credentials: Credentials) -> None:
         self.options, self.cache, self.watch_health = options, Cache(), WatchHealth(options.watch_seconds)
-        self.metrics = Metrics(self.cache)
+        self.metrics = Metrics(self.cache, job_labels=options.job_labels)
         self.stop, self.connected = asyncio.Event(), asyncio.Event()
         # Each client has its own connections, so that a flood of one kind cannot starve the others.
         self.clients = Client(credentials), Client(credentials, LOG_CONNECTIONS), Client(credentials)
         self.client, self.log_client, lease_client = self.clients
+        # Each labelled namespace holds a connection for its watch, so these have no limit.
+        self.watch_client = Client(credentials, connections=0)
         self.lease = Lease(lease_client, options.lease_namespace, LEASE_NAME, options.identity)
         self.reports = SupervisorReports(self.log_client, self.cache)
         self.client.before_write = self.lease.require
-        for client in self.clients:
+        for client in (*self.clients, self.watch_client):
             client.on_reply = self.metrics.count_reply
 
     async def run(self) -> None:
@@ -101,7 +111,7 @@ class _Manager:
                 await run_until_one_ends(self._stand_by_then_lead(), self.stop.wait())
         finally:
             await self.lease.release()
-            for client in self.clients:
+            for client in (*self.clients, self.watch_client):
                 await client.close()
 
     def _stop_on_signals(self) -> None:
@@ -121,9 +131,8 @@ class _Manager:
         client, cache, metrics, options = self.client, self.cache, self.metrics, self.options
         supervisor = options.supervisor and replace(options.supervisor, address=await _resolve_notify_address(options))
         settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor)
-        reconciler = JobReconciler(
-            client, LogReader(self.log_client), self.reports, options.rules, cache, metrics, settings
-        )
+        logs = LogReader(self.log_client)
+        reconciler = JobReconciler(client, logs, self.reports, options.rules, cache, metrics, settings)
         jobs = WorkQueue(reconciler.reconcile)
         nodes = WorkQueue(NodeReconciler(client, cache, metrics, options.quarantine).reconcile)
         cache.enqueue_job, cache.enqueue_nodes = jobs.enqueue, lambda: nodes.enqueue("nodes")
@@ -140,9 +149,33 @@ class _Manager:
             self.reports.poll(),
             reconciler.schedule_log_checks(),
             *([poll_sidecars(self.log_client, cache, options.sidecar.poll_seconds)] if options.sidecar else []),
+            *([self._observe_workloads(options.kinds, logs, settings, namespaces)] if options.kinds else []),
             _wait_until_allowed(client, [each for each in options.namespaces if each not in namespaces]),
             # Stopped by its own handler, kopf would hold the Lease for five seconds more.
             informer.run(on_synced=cache.mark_synced, on_start=self._stop_on_signals),
+        )
+
+    async def _observe_workloads(
+        self, kinds: KindTable, logs: LogReader, settings: Settings, namespaces: Sequence[str]
+    ) -> None:
+        """These have queues of their own, so that a flood of them cannot hold up the healing of TrainingJobs."""
+        options, workloads = self.options, WorkloadCache(kinds, self.options.job_labels)
+        watches = WorkloadWatches(self.watch_client, self.cache, workloads, namespaces)
+        reconciler = WorkloadReconciler(
+            self.client,
+            logs,
+            options.rules,
+            self.cache,
+            workloads,
+            self.metrics,
+            settings,
+            options.job_labels,
+            watches.is_synced,
+        )
+        owners, jobs = WorkQueue(reconciler.find_workload), WorkQueue(reconciler.reconcile)
+        workloads.enqueue_owner, workloads.enqueue_job = owners.enqueue, jobs.enqueue
+        await run_until_one_ends(
+            watches.run(), *(each.work() for each in (owners, jobs) for _ in range(WORKLOAD_WORKERS))
         )
 
 

@@ -92,8 +92,7 @@ class LogReader:
         async def classify_tail(target: LogTarget) -> PodDiagnosis:
             termination = target.termination
             count = SHORT_TAIL_LINES if termination.exit_code == 0 or termination.running else TAIL_LINES
-            # Timestamps tell which rank's error came first.
-            query = {"tailLines": str(count), "timestamps": "true"}
+            query = {"tailLines": str(count)} | _make_query(target)
             async with logs.read_tail(target.pod, target.container, query, failed=not termination.running) as tail:
                 classify = partial(classifier.classify, tail or (), termination, pod=target.pod, node=target.node)
                 diagnosis = await logs.run_in_thread(classify) if tail else classify()
@@ -140,6 +139,11 @@ class LogReader:
         logs, query = _GangLogs(self, namespace), {"tailLines": "20", "timestamps": "true"}
         async with logs.read_tail(pod.name, pod.trainer, query, failed=False) as tail:
             return await logs.run_in_thread(partial(find_last_mark, b"".join(tail or ())[-SHORT_BYTES:], pattern))
+
+
+def _make_query(target: LogTarget) -> dict[str, str]:
+    """Timestamps tell which rank's error came first."""
+    return {"timestamps": "true"} | ({"previous": "true"} if target.previous else {})
 
 
 def _note_rotation(diagnosis: PodDiagnosis, head: bytes) -> PodDiagnosis:
@@ -212,7 +216,7 @@ class _GangLogs:
 
     async def _scan(self, target: LogTarget, classifier: LogClassifier) -> PodDiagnosis | None:
         excerpt, head, pending = classifier.start_excerpt(), b"", bytearray()
-        stream = self._stream(target.pod, target.container or "", {"timestamps": "true"})
+        stream = self._stream(target.pod, target.container or "", _make_query(target))
         async with contextlib.aclosing(stream):
             async for chunk in stream:
                 head = head or chunk

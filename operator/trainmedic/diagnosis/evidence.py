@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
 
+from trainmedic.api.constants import FailureClass
 from trainmedic.diagnosis.logs.lines import LogLine, parse_time
 from trainmedic.diagnosis.logs.prefilter import has_match, locate
-from trainmedic.diagnosis.model import Diagnosis, Hypothesis, PodDiagnosis, Termination
+from trainmedic.diagnosis.model import Basis, Diagnosis, Hypothesis, PodDiagnosis, Termination
 from trainmedic.util.text import sanitize
 
 MAX_EVIDENCE = 1000
@@ -131,6 +132,11 @@ def compute_fingerprint(hypothesis: Hypothesis) -> str:
         template = template[:160]
     parts = (hypothesis.failure_class, hypothesis.signature, template, hypothesis.raised_at)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
+
+
+def identify_cause(failure_class: FailureClass, evidence: str) -> str:
+    """Gives incidents of one error the same digest, across jobs. It needs nothing but what status keeps."""
+    return compute_fingerprint(Hypothesis(failure_class, Basis.NOTHING, "", evidence))
 
 
 def find_raising_frame(lines: Sequence[LogLine], position: int) -> str:

@@ -109,19 +109,19 @@ def list_next_steps(job: TrainingJob, nodes: NodeSummary, commands: CommandBuild
     elif not job.metadata.deletion_timestamp:
         yield _advise_on_wait(reason, commands) or _make_step(_describe_progress(job))
         if job.status.incidents and job.status.incidents[-1].result is not RemedyResult.WORKED:
-            yield _advise_on_incident(job, commands, "Should the failure come again: ")
+            yield advise_on_incident(job, commands, "Should the failure come again: ")
     if job.spec.healing.is_observing and job.status.incidents and job.status.phase is not Phase.SUCCEEDED:
         yield _make_step(
             "To let trainmedic apply its remedies:", commands.merge('{"spec":{"healing":{"mode":"Heal"}}}')
         )
-    yield from _advise_on_nodes(job, nodes, reason, commands)
+    yield from advise_on_nodes(job, nodes, reason, commands)
 
 
 def _make_step(text: str, *commands: str) -> NextStep:
     return NextStep(text=text, commands=list(commands))
 
 
-def _advise_on_incident(job: TrainingJob, commands: CommandBuilder, preamble: str = "") -> NextStep:
+def advise_on_incident(job: TrainingJob, commands: CommandBuilder, preamble: str = "") -> NextStep:
     incident = job.status.incidents[-1]
     return _make_step(preamble + incident.advice, *([commands.explain("--logs")] if incident.log else []))
 
@@ -136,10 +136,10 @@ def _advise_after_failure(job: TrainingJob, reason: str, commands: CommandBuilde
             "Have the trainer take its checkpoint, as said above.", commands.kubectl("edit", "tj", commands.job)
         )
     elif reason in _STOPPED_BY_AN_INCIDENT and job.status.incidents:
-        yield _advise_on_incident(job, commands)
+        yield advise_on_incident(job, commands)
     elif job.spec.checkpoint:
         if job.status.incidents and job.status.incidents[-1].attempt == job.status.attempt:
-            yield _advise_on_incident(job, commands, "For the failure itself: ")
+            yield advise_on_incident(job, commands, "For the failure itself: ")
         rights = ", and that the trainer's user can read it" if reason == Reason.CHECKPOINT_UNREADABLE else ""
         text = f"Check the folder{rights}. Where its volume is mounted:"
         yield _make_step(text, commands.verify(job.spec.checkpoint.path, job.spec.checkpoint.pattern))
@@ -191,7 +191,7 @@ def _describe_progress(job: TrainingJob) -> str:
     return text
 
 
-def _advise_on_nodes(job: TrainingJob, nodes: NodeSummary, reason: str, commands: CommandBuilder) -> Iterator[NextStep]:
+def advise_on_nodes(job: TrainingJob, nodes: NodeSummary, reason: str, commands: CommandBuilder) -> Iterator[NextStep]:
     if nodes.suspicion and not (nodes.suspicion.withdrawn or nodes.suspicion.overruled):
         node = nodes.suspicion.node
     elif nodes.avoided and job.status.phase not in FINISHED_PHASES and reason == Reason.UNSCHEDULABLE:

@@ -7,16 +7,24 @@ from trainmedic.api.goodput import compute_time_spent
 from trainmedic.api.history import MAX_HISTORY, AttemptOutcome
 from trainmedic.api.status import JobWarning, Phase, SidecarStatus, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import WorkloadJob
 from trainmedic.explain.advice import list_next_steps, list_notes, summarize_phase
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import AttemptSummary, CheckpointSummary, JobReport, NodeSummary, TimeSummary
 from trainmedic.explain.spec_patch import build_spec_patch
+from trainmedic.explain.workloads import build_cure, describe_observation, list_workload_steps
 from trainmedic.lifecycle.checkpoint_status import AT_RISK
 from trainmedic.lifecycle.state import State, recovery_state_of
 
 
 def build_report(job: TrainingJob, now: datetime, commands: CommandBuilder) -> JobReport:
     status, summary, nodes = job.status, summarize_phase(job), _summarize_nodes(job.status, now)
+    if isinstance(job, WorkloadJob):
+        workload, notes = job.watched.workload, [describe_observation(job)]
+        steps, patch = list_workload_steps(job, nodes, commands), build_cure(job, commands)
+    else:
+        workload, notes = None, list(list_notes(job))
+        steps, patch = list_next_steps(job, nodes, commands), build_spec_patch(job, commands)
     return JobReport(
         name=job.metadata.name,
         namespace=job.metadata.namespace,
@@ -24,15 +32,16 @@ def build_report(job: TrainingJob, now: datetime, commands: CommandBuilder) -> J
         reason=summary.reason,
         message=summary.message,
         since=summary.since,
-        notes=list(list_notes(job)),
+        notes=notes,
         warnings=_list_warnings(status),
         attempts=_summarize_attempts(status, now),
         checkpoints=_summarize_checkpoints(job),
         nodes=nodes,
         time=_summarize_time(job, now),
         overrides=status.overrides,
-        next=list(list_next_steps(job, nodes, commands)),
-        permanent=build_spec_patch(job, commands),
+        next=list(steps),
+        permanent=patch,
+        workload=workload,
     )
 
 

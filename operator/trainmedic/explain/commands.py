@@ -43,6 +43,11 @@ class CommandBuilder:
         """The command builds the patch when it runs, so the patch is never stale and a second run does no harm."""
         return f'{self.kubectl("patch", "tj", self.job, "--type=json")} {PATCH_FLAG}{self.explain("--patch")})"'
 
+    @property
+    def cure_manifest(self) -> str:
+        """This prints the changed manifest, and touches nothing in the cluster."""
+        return f'kubectl patch --local -f MANIFEST -o yaml --type=json {PATCH_FLAG}{self.explain("--patch")})"'
+
     def _join_with_flags(self, words: tuple[str, ...], namespaced: bool) -> str:
         flags = {"--context": self.context, "--kubeconfig": self.kubeconfig}
         cluster = [f"{flag}={value}" for flag, value in flags.items() if value]

@@ -14,6 +14,7 @@ from trainmedic.api.status import (
     Phase,
     RejectedCheckpoint,
 )
+from trainmedic.api.watchedjob import WorkloadRef
 
 
 class AttemptSummary(Model):
@@ -97,3 +98,6 @@ class JobReport(Model):
     overrides: dict[str, Overrides]
     next: list[NextStep]
     permanent: SpecPatch
+    """For a workload of another kind, this is the change that would cure it, and nothing has been applied."""
+    workload: WorkloadRef | None = None
+    """This is None for a TrainingJob."""

@@ -162,7 +162,10 @@ def _write_report(
         layout.add_text(step.text, limits.message_lines)
         for command in step.commands:
             layout.add_line(f"  {command}", Style.CYAN)
-    _write_spec_patch(layout, report, limits)
+    if report.workload:
+        _write_cure(layout, report, limits)
+    else:
+        _write_spec_patch(layout, report, limits)
 
 
 def _write_headline(layout: TextLayout, report: JobReport, now: datetime, limits: DetailLimits) -> None:
@@ -199,7 +202,8 @@ def _write_attempts(layout: TextLayout, report: JobReport, limits: DetailLimits)
             layout.add_text(pods, limits.message_lines and 1, Style.DIM, lead=indent, hang=indent)
         if (incident := attempt.incident) and incident.action:
             action = incident.action.replace(f"Stop. {report.message}", "Stop")  # The headline has said why.
-            result = _RESULTS[incident.result] if incident.result else ""
+            # What followed a mere suggestion says nothing of it.
+            result = _RESULTS[incident.result] if incident.result and not report.workload else ""
             layout.add_text(action + result, limits.message_lines, lead=f"{indent}-> ", hang=f"{indent}   ")
 
 
@@ -303,7 +307,7 @@ def _write_checkpoints(layout: TextLayout, report: JobReport, now: datetime, lim
     checkpoints = report.checkpoints
     if checkpoints.resumed and report.attempts:
         layout.add_text(_describe_resume(report.attempts[-1], checkpoints.resumed), hang="  ")
-    elif checkpoints.folder is None and len(report.attempts) > 1:
+    elif checkpoints.folder is None and len(report.attempts) > 1 and not report.workload:
         layout.add_text("spec.checkpoint is not set, so trainmedic verifies and resumes nothing")
     if checkpoints.inherited:
         inherited = _describe_checkpoint(checkpoints.inherited)
@@ -396,10 +400,10 @@ def _describe_suspicion(suspicion: Suspicion) -> str:
 def _write_time(layout: TextLayout, report: JobReport) -> None:
     layout.start_section("Time")
     if report.time and (report.time.running_seconds or report.time.down_seconds):
-        layout.add_text(" ".join(_describe_time(report.time, has_checkpoints=report.checkpoints.folder is not None)))
+        layout.add_text(" ".join(_describe_time(report.time, report)))
 
 
-def _describe_time(time: TimeSummary, *, has_checkpoints: bool) -> Iterator[str]:
+def _describe_time(time: TimeSummary, report: JobReport) -> Iterator[str]:
     since = f" since attempt {time.since_attempt}" if time.since_attempt > 1 else ""
     yield f"Ran {format_seconds(time.running_seconds)}{since}."
     if time.lost_seconds:
@@ -413,7 +417,9 @@ def _describe_time(time: TimeSummary, *, has_checkpoints: bool) -> Iterator[str]
     if time.goodput is not None and (time.exact or time.lost_seconds):
         percent = min(100 * time.goodput, 99.9) if time.lost_seconds else 100
         yield f"Goodput {'' if time.exact else 'at most '}{percent:.3g}%."
-    if not time.exact and has_checkpoints:
+    if not time.exact and report.workload:
+        yield "Repeated work is not known."
+    elif not time.exact and report.checkpoints.folder is not None:
         yield "How much of the last attempt must be repeated is known once the next is launched."
     elif not time.exact:
         yield "Repeated work is not known without spec.checkpoint."
@@ -431,14 +437,32 @@ def _write_spec_patch(layout: TextLayout, report: JobReport, limits: DetailLimit
     if not permanent.command:
         return
     if limits.has_manifest:
-        for path, piece in permanent.manifest.items():
-            layout.add_text(f"To keep the changes, merge this into the manifest's {path}:")
-            for line in format_yaml(piece, layout.text_width - 2):
-                layout.add_line(f"  {line}")
+        _write_manifest(layout, report, "To keep the changes, merge this into the manifest's")
         layout.add_text("Or patch the job itself. Running pods are not restarted:")
     else:
         layout.add_text("To keep the changes, patch the job (--all shows them as YAML, for its manifest):")
-    first, flag, rest = permanent.command.partition(PATCH_FLAG)
+    _write_patch_command(layout, permanent.command)
+
+
+def _write_cure(layout: TextLayout, report: JobReport, limits: DetailLimits) -> None:
+    command = report.permanent.command
+    layout.start_section("Cure")
+    if limits.has_manifest or not command:
+        _write_manifest(layout, report, "Merge this into the manifest's" if command else "Merge this into the")
+    if command:
+        layout.add_text("This prints the manifest with the change. Submit the job again from that:")
+        _write_patch_command(layout, command)
+
+
+def _write_manifest(layout: TextLayout, report: JobReport, instruction: str) -> None:
+    for path, piece in report.permanent.manifest.items():
+        layout.add_text(f"{instruction} {path}:")
+        for line in format_yaml(piece, layout.text_width - 2):
+            layout.add_line(f"  {line}")
+
+
+def _write_patch_command(layout: TextLayout, command: str) -> None:
+    first, flag, rest = command.partition(PATCH_FLAG)
     layout.add_line(f"  {first}\\", Style.CYAN)
     layout.add_line(f"    {flag}{rest}", Style.CYAN)
 

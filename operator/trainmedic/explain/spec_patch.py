@@ -42,9 +42,9 @@ def build_spec_patch(job: TrainingJob, commands: CommandBuilder) -> SpecPatch:
         healed = deepcopy(written)
         apply_overrides(healed, template, overrides, {})
         owner = f"/spec/roles/{number - 1}" if number else "/spec"
-        if operations := list(_diff_objects(written, healed, f"{owner}/template/spec")):
+        if operations := list(diff_objects(written, healed, f"{owner}/template/spec")):
             patch += [*([_make_name_test(owner, role.name)] if number else []), *operations]
-            manifest[f"{get_template_path(number)}.spec"] = _find_additions(written, healed)
+            manifest[f"{get_template_path(number)}.spec"] = find_additions(written, healed)
     return SpecPatch(patch=patch, manifest=manifest, command=commands.make_permanent if patch else None, problem=None)
 
 
@@ -69,13 +69,14 @@ def _find_changes(before: Json, after: Json) -> Json:
     return {key: value for key, value in after.items() if value and value != before.get(key)}
 
 
-def _diff_objects(before: Json, after: Json, path: str) -> Iterator[Json]:
+def diff_objects(before: Json, after: Json, path: str, trainer: int = 0) -> Iterator[Json]:
+    """The trainer is the first container of both, and at the position `trainer` in the object to be patched."""
     for key, value in _find_changes(before, after).items():
         if key == "containers":
-            if within := list(_diff_objects(before[key][0], value[0], f"{path}/{key}/0")):
-                yield from (_make_name_test(f"{path}/{key}/0", value[0]["name"]), *within)
+            if within := list(diff_objects(before[key][0], value[0], f"{path}/{key}/{trainer}")):
+                yield from (_make_name_test(f"{path}/{key}/{trainer}", value[0]["name"]), *within)
         elif key in before and isinstance(value, dict):
-            yield from _diff_objects(before[key], value, f"{path}/{key}")
+            yield from diff_objects(before[key], value, f"{path}/{key}")
         elif key in before and isinstance(value, list):
             yield from _diff_lists(before[key], value, f"{path}/{key}")
         else:
@@ -96,18 +97,18 @@ def _diff_lists(before: list[Json], after: list[Json], path: str) -> Iterator[Js
                 yield {"op": "add", "path": f"{path}/{position}", "value": entry}
 
 
-def _find_additions(before: Json, after: Json) -> Json:
+def find_additions(before: Json, after: Json) -> Json:
     """Keeps all list entries with a changed name, since a variable may be set twice to extend a Secret's value."""
     additions: Json = {}
     for key, value in _find_changes(before, after).items():
         if key == "containers":
-            if within := _find_additions(before[key][0], value[0]):
+            if within := find_additions(before[key][0], value[0]):
                 additions[key] = [{"name": value[0]["name"]} | within]
         elif isinstance(value, list):
             names = {entry["name"] for entry in value if entry not in before.get(key, [])}
             additions[key] = [entry for entry in value if entry["name"] in names]
         else:
-            additions[key] = _find_additions(before.get(key, {}), value) if isinstance(value, dict) else value
+            additions[key] = find_additions(before.get(key, {}), value) if isinstance(value, dict) else value
     return {key: value for key, value in additions.items() if value}
 
 

@@ -100,11 +100,17 @@ class Client:
     async def list(
         self, path: str, selector: str = "", *, fields: str = "", metadata_only: bool = False
     ) -> AsyncIterator[Json]:
+        async for page in self.list_pages(path, selector, fields=fields, metadata_only=metadata_only):
+            for item in page.pop("items", None) or []:
+                yield item
+
+    async def list_pages(
+        self, path: str, selector: str = "", *, fields: str = "", metadata_only: bool = False
+    ) -> AsyncIterator[Json]:
         query = {"limit": str(PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             page = await self._send_json("GET", path, query=query, accept=_METADATA_ONLY if metadata_only else None)
-            for item in page.pop("items", None) or []:
-                yield item
+            yield page
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]

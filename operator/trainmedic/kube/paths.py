@@ -21,6 +21,8 @@ class Resource(NamedTuple):
 POD = Resource("", "v1", "pods")
 NODE = Resource("", "v1", "nodes", is_namespaced=False)
 TRAINING_JOB = Resource(GROUP, VERSION, "trainingjobs")
+NAMESPACE = Resource("", "v1", "namespaces", is_namespaced=False)
+WATCHED_JOB = Resource(GROUP, VERSION, "watchedjobs")
 NODE_HEALTH = Resource(GROUP, VERSION, "nodehealths", is_namespaced=False)
 
 ALL_PODS, NODES = POD.get_path(), NODE.get_path()
@@ -41,6 +43,14 @@ def jobs(namespace: str) -> str:
 
 def job(namespace: str, name: str) -> str:
     return f"{jobs(namespace)}/{name}"
+
+
+def watched_jobs(namespace: str) -> str:
+    return WATCHED_JOB.get_path(namespace)
+
+
+def watched_job(namespace: str, name: str) -> str:
+    return f"{watched_jobs(namespace)}/{name}"
 
 
 def leases(namespace: str) -> str:

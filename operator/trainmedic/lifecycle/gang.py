@@ -112,7 +112,7 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
     stopped, seen = container.exit, get_ending(run, pod) if container.name == pod.trainer else None
     # DisruptionTarget alone is an intention, which may come to nothing.
     is_taken_away = pod.deleting or pod.is_terminal or stopped is not None
-    is_rerun = container.name == pod.trainer and is_kept(run, pod.name)
+    is_rerun = pod.is_supervised and container.name == pod.trainer and is_kept(run, pod.name)
     ending = Termination(
         exit_code=stopped.code if stopped else None,
         running=container.running and not is_lost,

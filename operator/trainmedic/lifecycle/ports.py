@@ -30,6 +30,8 @@ class LogTarget:
     termination: Termination
     container: str | None
     """The container whose log is read, or None where there is no log to be had."""
+    previous: bool = False
+    """The kubelet has restarted the container since, or is about to."""
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ def name_pod_group(job: Metadata, attempt: int) -> str:
 
 
 def name_kept_log(job: Metadata, attempt: int) -> str:
-    return f"{job.name}-log-{attempt}-{job.uid[:5]}"
+    """A workload of another kind is called KIND/NAME."""
+    return f"{job.name.replace('/', '-')}-log-{attempt}-{job.uid[:5]}"
 
 
 def shorten_node_name(node: str) -> str:

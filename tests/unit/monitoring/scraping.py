@@ -21,9 +21,9 @@ FAULT = {"id": "1", "time": builders.NOW, "class": "GpuMemoryFault", "message": 
 
 
 class Replica:
-    def __init__(self, clock=lambda: builders.NOW, leads=True):
+    def __init__(self, clock=lambda: builders.NOW, leads=True, job_labels=()):
         self.cache, self.clock = Cache(), clock
-        self.metrics = Metrics(self.cache, clock)
+        self.metrics = Metrics(self.cache, clock, job_labels)
         self.metrics.leader.set(leads)
 
     def reconcile_job(self, job, before=None):

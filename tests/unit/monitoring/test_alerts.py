@@ -7,13 +7,15 @@ import pytest
 
 from tests.unit.builders import NOW, node, saving
 from tests.unit.lifecycle.driver import BUG, entry, good
-from tests.unit.monitoring.scraping import FAULT, Replica, Watched, health, running, stalled
+from tests.unit.monitoring.scraping import FAULT, Replica, Watched, copies, health, running, stalled
 from tests.unit.monitoring.shipped import RULES
 from tests.unit.monitoring.timelines import FIRING, check, exported, gives, scrape
 from tests.unit.quarantine.builders import report, suspicion
-from trainmedic.api.constants import Verdict
+from tests.unit.workloads.owner import Owner
+from trainmedic.api.constants import FailureClass, Verdict
 from trainmedic.api.node_report import FindingSource
 from trainmedic.checkpoints.reports import SidecarReport
+from trainmedic.diagnosis.evidence import identify_cause
 
 JOB = {"namespace": "team", "training_job": "job"}
 HOURS = 3600
@@ -66,6 +68,34 @@ def never_placed():
     return driver.settle()
 
 
+def gave_up(log=BUG):
+    return running().fail(log).fail(log).job
+
+
+def crash_loop():
+    """A Job of another controller, whose container has failed four times in the same way."""
+    owner = Owner().start("a")
+    for _ in range(3):
+        owner.exit("a", BUG, phase="Running").back_off("a").wait(10).restart("a").wait(10)
+    return owner.exit("a", BUG, phase="Running").back_off("a").job
+
+
+def leader_of(*jobs, job_labels=()):
+    leader = Replica(job_labels=job_labels)
+    for each in jobs:
+        leader.reconcile_job(each)
+    return scrape(leader)
+
+
+def sweep():
+    return leader_of(*copies(gave_up(), 20), *(renamed(each, "job/") for each in copies(crash_loop(), 20)))
+
+
+def renamed(one, prefix):
+    return one.replace(metadata=one.metadata.replace(name=prefix + one.metadata.name))
+
+
+CAUSE = identify_cause(FailureClass.USER_ERROR, gave_up().status.incidents[-1].evidence)
 # The situation; the minutes until it fires; its labels; and its description.
 FIRES = {
     "JobGaveUp": (
@@ -80,11 +110,18 @@ FIRES = {
         JOB,
         "team/job has restarted 3 times since its last progress.",
     ),
+    "JobsFailAlike": (
+        lambda: (sweep(), sweep()),
+        0,
+        {"namespace": "team", "class": "UserError", "cause": CAUSE},
+        "40 jobs in team have stopped or keep restarting with the same UserError. "
+        f'The query trainmedic_job_status{{cause="{CAUSE}"}} lists them.',
+    ),
     "JobStuck": (
         lambda: job(refused()),
         30,
         JOB,
-        "team/job has been unable to start for 30 minutes. `kubectl get tj job -n team -o wide` says why.",
+        "team/job has been unable to start for 30 minutes. `kubectl trainmedic explain job -n team` says why.",
     ),
     "JobStalled": (
         lambda: (scrape(stalled()), scrape(stalled())),
@@ -260,3 +297,24 @@ def test_a_job_that_has_never_run_is_stuck_on_an_image_that_cannot_be_had(promto
     expected = [alert_at(29, "JobStuck"), alert_at(30, "JobStuck", JOB, FIRES["JobStuck"][3])]
 
     check(promtool, tmp_path, {"input_series": exported("leader", (35, job(driver)[0])), "alert_rule_test": expected})
+
+
+def test_jobs_with_errors_of_their_own_keep_their_own_alerts(promtool, tmp_path):
+    other = renamed(gave_up("Traceback (most recent call last):\nNameError: name 'lr' is not defined\n"), "other-")
+    series = exported("leader", (9, leader_of(crash_loop(), other)))
+    restarting = {"namespace": "team", "training_job": "job/train"}
+    expected = [
+        alert_at(6, "JobsFailAlike"),
+        alert_at(
+            6,
+            "JobRestartingWithoutProgress",
+            restarting,
+            "team/job/train has restarted 3 times since its last progress.",
+        ),
+    ]
+
+    check(
+        promtool,
+        tmp_path,
+        {"input_series": series, "alert_rule_test": expected, "promql_expr_test": [gives(f"count({FIRING})", 6, 2)]},
+    )

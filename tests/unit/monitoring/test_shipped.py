@@ -11,6 +11,7 @@ from tests.unit.lifecycle import test_stalls
 from tests.unit.lifecycle.driver import entry, good
 from tests.unit.monitoring.scraping import health, running
 from tests.unit.monitoring.shipped import MANUAL, RULES, RUNBOOKS, dashboard_queries
+from tests.unit.monitoring.test_alerts import gave_up, renamed
 from tests.unit.quarantine.builders import finding, report
 from trainmedic.api.constants import Verdict
 from trainmedic.api.node_report import KnownGpu
@@ -28,6 +29,7 @@ def leader():
     driver.train(10, 100).train(6, 80)
     silent = test_stalls.Watched().go_silent(test_stalls.BUSY, test_stalls.BUSY).pass_minutes(6).job
     driver.leader.reconcile_job(silent.replace(metadata=silent.metadata.replace(name="silent")))
+    driver.leader.reconcile_job(renamed(gave_up(), "failed-"))
     faulty = report(finding(symptoms=["Xid48"]), time=NOW).replace(
         gpus=[KnownGpu(uuid="u", pci_address="p", uncorrected=1)]
     )

@@ -10,7 +10,10 @@ import yaml
 from hack import localcluster
 from hack.kubectl import CHART, CommandFailed, Kubectl
 from hack.prometheus import DASHBOARD
+from tests.unit.monitoring.scraping import copies
 from tests.unit.monitoring.shipped import GROUPS, RULES
+from tests.unit.monitoring.test_alerts import gave_up, leader_of
+from tests.unit.monitoring.timelines import check, exported, gives
 
 SECTIONS = ("serviceMonitor", "prometheusRule", "grafanaDashboard")
 ENABLED = {section: {"enabled": True} for section in SECTIONS}
@@ -88,3 +91,21 @@ def test_values_reach_the_objects(render):
 def test_disabling_an_alert_that_does_not_exist_is_refused(render):
     with pytest.raises(CommandFailed, match=r'there is no alert "JobGaveUp"\. The alerts are TrainmedicJobGaveUp, '):
         render(prometheusRule={"enabled": True, "disabled": ["JobGaveUp"]})
+
+
+@pytest.mark.parametrize(("disabled", "for_ada"), [([], "JobsFailAlike"), (["TrainmedicJobsFailAlike"], "JobGaveUp")])
+def test_each_owner_gets_the_alerts_of_their_own_jobs(render, promtool, tmp_path, disabled, for_ada):
+    key = "example.com/owner"
+    objects = render(jobLabels=[key], prometheusRule={"enabled": True, "disabled": disabled})
+    (tmp_path / "rules.json").write_text(json.dumps(objects["PrometheusRule"]["spec"]))
+    owned = zip(copies(gave_up(), 3), ("ada", "ada", "bob"), strict=True)
+    jobs = [job.replace(metadata=job.metadata.replace(labels={key: owner})) for job, owner in owned]
+    ada = 2 if disabled else 1
+    expected = [
+        gives(f'count(ALERTS{{alertname="Trainmedic{for_ada}", label_example_com_owner="ada"}})', 2, ada),
+        gives('count(ALERTS{alertname="TrainmedicJobGaveUp", label_example_com_owner="bob"})', 2, 1),
+        gives("count(ALERTS)", 2, ada + 1),
+    ]
+    test = {"input_series": exported("leader", (4, leader_of(*jobs, job_labels=[key]))), "promql_expr_test": expected}
+
+    check(promtool, tmp_path, test, rules=tmp_path / "rules.json")

@@ -39,7 +39,7 @@ def gives(expression, minute, value=None):
     return {"expr": expression, "eval_time": f"{minute}m", "exp_samples": samples}
 
 
-def check(promtool, folder, *tests):
+def check(promtool, folder, *tests, rules=ALERTS):
     file = folder / "tests.json"
-    file.write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [{"interval": "1m"} | each for each in tests]}))
+    file.write_text(json.dumps({"rule_files": [str(rules)], "tests": [{"interval": "1m"} | each for each in tests]}))
     promtool("test", "rules", file)

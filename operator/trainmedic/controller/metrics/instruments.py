@@ -1,5 +1,6 @@
 """Declares metrics."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
@@ -8,6 +9,14 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 PREFIX = "trainmedic_"
 OTHER = "Other"
+
+
+def name_metric_labels(keys: Sequence[str]) -> list[str]:
+    """Names Kubernetes labels as kube-state-metrics does. The chart's PrometheusRule follows the same rule."""
+    names = [f"label_{re.sub('[^A-Za-z0-9]', '_', key)}" for key in keys]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"two job labels would both be called {repeated}")
+    return names
 
 
 def make_counter(

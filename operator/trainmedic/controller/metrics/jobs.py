@@ -6,7 +6,7 @@ twice. Gauges and time are worked out at each scrape from a `JobSummary`, which 
 
 import collections
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -15,18 +15,22 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from trainmedic.api.constants import STALLED, STRAGGLING, FailureClass, Verdict
+from trainmedic.api.constants import STALLED, STRAGGLING, FailureClass, Reason, Verdict
 from trainmedic.api.goodput import TimeSpent, compute_time_spent
 from trainmedic.api.history import RemedyKind, RemedyResult
 from trainmedic.api.status import Phase, RejectedCheckpoint, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import AWAITING_RESTART, WORKLOAD_FAILED
 from trainmedic.controller.cache import Cache, JobKey
 from trainmedic.controller.metrics.instruments import OTHER, PREFIX, make_counter, make_gauge
+from trainmedic.diagnosis.evidence import identify_cause
 from trainmedic.diagnosis.pace import Pace
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, REASONS, State, reason_of, state_of
 
 # A save that seems to lie further in the future than this shows that the storage's clock is wrong.
 CLOCK_SKEW = timedelta(minutes=5)
+
+RESTARTS_TO_ALERT, RECENT_SECONDS = 3, 3600
 
 # Prometheus takes seconds since the epoch, and an int is a third of the size of a datetime with its zone.
 Timestamp = int
@@ -53,6 +57,11 @@ class JobSummary:
     reason: str
     failure_class: str
     """This is the class of the failure that ended the current attempt, if one has."""
+    cause: str
+    """This is a digest of the newest failure, unless the job has got past it."""
+    cause_class: str
+    labels: tuple[str, ...]
+    """These are the values of the job labels that the administrator has chosen."""
     restarts_without_progress: int
     last_failure: Timestamp | None
     last_checkpoint: Timestamp | None
@@ -66,6 +75,14 @@ class JobSummary:
     straggling: str
     """Each of these two is its condition's reason, while that holds."""
 
+    def is_failing(self, now: Timestamp) -> bool:
+        """Says whether the job would raise an alert of its own for its failures. alerts.yaml has the same limits."""
+        if self.phase is Phase.FAILED:
+            return self.reason != Reason.DEADLINE_EXCEEDED
+        is_active = self.phase in (Phase.RUNNING, Phase.HEALING) or self.reason in (AWAITING_RESTART, Reason.DIAGNOSING)
+        is_recent = self.last_failure is not None and now - self.last_failure < RECENT_SECONDS
+        return is_active and is_recent and self.restarts_without_progress >= RESTARTS_TO_ALERT
+
     def compute_spent_by(self, now: Timestamp) -> TimeSpent:
         """Extends the times to `now`, since a job to which nothing happens is not reconciled."""
         since = max(0, now - self.time)
@@ -78,11 +95,14 @@ class JobSummary:
         )
 
 
-def summarise(job: TrainingJob, before: JobSummary | None, now: datetime) -> JobSummary:
+def summarise(job: TrainingJob, before: JobSummary | None, now: datetime, job_labels: Sequence[str] = ()) -> JobSummary:
     status = job.status
     attempt = status.history[-1] if status.history else None
     ended_by = next((each for each in status.incidents[-1:] if each.attempt == status.attempt), None)
     restarts, last_failure = _count_restarts_without_progress(status)
+    # A Job gives up on a container that has restarted too often only once it runs again.
+    is_unmended = status.phase is not Phase.FAILED or reason_of(status) == WORKLOAD_FAILED
+    unresolved = ended_by or (status.incidents[-1] if restarts and is_unmended else None)
     saved = _get_last_save_time(status, now)
     unsaved_since = _get_unsaved_since(status, saved)
     return JobSummary(
@@ -91,6 +111,9 @@ def summarise(job: TrainingJob, before: JobSummary | None, now: datetime) -> Job
         phase=status.phase,
         reason=sys.intern(reason_of(status)),
         failure_class=ended_by.failure_class if ended_by else "",
+        cause=sys.intern(identify_cause(unresolved.failure_class, unresolved.evidence)) if unresolved else "",
+        cause_class=unresolved.failure_class if unresolved else "",
+        labels=tuple(sys.intern(job.metadata.labels.get(key, "")) for key in job_labels),
         restarts_without_progress=restarts,
         last_failure=to_timestamp(last_failure) if last_failure else None,
         last_checkpoint=to_timestamp(saved) if saved else None,
@@ -177,8 +200,8 @@ class CountedSeconds(NamedTuple):
 class JobSummaries:
     """Keeps a summary of each job that exists, and adds up the time that passes for them."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, cache: Cache, job_labels: Sequence[str] = ()) -> None:
+        self._cache, self._job_labels = cache, job_labels
         self._summaries: dict[JobKey, JobSummary] = {}
         self._counted: dict[JobKey, CountedSeconds] = {}
         self._active = self._active_gpu = self._down = self._repeated = self._lost_gpu = 0
@@ -192,12 +215,13 @@ class JobSummaries:
         before = self._summaries.get(key)
         if before and before.uid != job.metadata.uid:
             before = None
-        summary = self._summaries[key] = summarise(job, before, now)
+        summary = self._summaries[key] = summarise(job, before, now, self._job_labels)
         if before:
             self._add(key, _count_seconds(summary, summary.time), before.gpus)
         else:  # An earlier leader has counted the job's past.
             self._counted[key] = _count_seconds(summary, summary.time)
-        if len(self._summaries) > len(self._cache.phases):  # Without this, they would pile up where nothing scrapes.
+        # Without this, they would pile up where nothing scrapes.
+        if len(self._summaries) > len(self._cache.phases) + len(self._cache.watched_phases):
             self._remove_deleted()
 
     def advance(self, now: Timestamp) -> None:
@@ -226,7 +250,7 @@ class JobSummaries:
         self._lost_gpu += after.lost_gpu - before.lost_gpu
 
     def _remove_deleted(self) -> None:
-        for key in self._summaries.keys() - self._cache.phases.keys():
+        for key in self._summaries.keys() - self._cache.phases.keys() - self._cache.watched_phases.keys():
             del self._summaries[key], self._counted[key]
 
 
@@ -237,7 +261,7 @@ def _count_seconds(summary: JobSummary, now: Timestamp) -> CountedSeconds:
 
 _SIDECAR, _VERIFIER = "Sidecar", "Verifier"
 _UNREADABLE = "CheckpointUnreadable"
-_END_REASONS = [Phase.SUCCEEDED.value, *sorted(reason.value for reason in REASONS[State.FAILED])]
+_END_REASONS = [Phase.SUCCEEDED.value, *sorted(reason.value for reason in REASONS[State.FAILED]), WORKLOAD_FAILED]
 _RECOVERY_SECONDS = (2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 3 * 3600, 12 * 3600)
 
 
@@ -346,32 +370,53 @@ _JOB = ("namespace", "training_job")
 
 
 def collect_job_gauges(
-    phases: Mapping[JobKey, str], summaries: Mapping[JobKey, JobSummary], paces: Mapping[JobKey, Pace], now: Timestamp
+    phases: Mapping[JobKey, str],
+    summaries: Mapping[JobKey, JobSummary],
+    paces: Mapping[JobKey, Pace],
+    label_names: Sequence[str],
+    now: Timestamp,
 ) -> Iterator[Metric]:
+    def make_job_gauge(
+        name: str, meaning: str, more: Sequence[str], rows: Iterable[tuple[JobKey, Sequence[str], float | None]]
+    ) -> Metric:
+        series = (([*key, *summaries[key].labels, *values], amount) for key, values, amount in rows)
+        return make_gauge(name, meaning, [*_JOB, *label_names, *more], series)
+
     counts = collections.Counter(phases.values())
-    yield make_gauge("jobs", "TrainingJobs, by phase", ["phase"], (([phase], counts[phase]) for phase in Phase))
+    yield make_gauge("jobs", "Jobs of every kind, by phase", ["phase"], (([phase], counts[phase]) for phase in Phase))
+    failing = collections.Counter(
+        (key.namespace, *job.labels, job.cause_class, job.cause)
+        for key, job in summaries.items()
+        if job.cause and job.is_failing(now)
+    )
     yield make_gauge(
+        "failing_jobs",
+        "Jobs that have given up or keep restarting, by the cause that they share",
+        ["namespace", *label_names, "class", "cause"],
+        failing.items(),
+    )
+    yield make_job_gauge(
         "job_status",
         "1, with a job's phase, the reason for it, and the failure that ended its attempt",
-        [*_JOB, "phase", "reason", "class"],
-        (([*key, job.phase, job.reason, job.failure_class], 1) for key, job in summaries.items()),
+        ["phase", "reason", "class", "cause"],
+        ((key, [job.phase, job.reason, job.failure_class, job.cause], 1) for key, job in summaries.items()),
     )
     unfinished = {key: job for key, job in summaries.items() if job.phase is not Phase.SUCCEEDED}
-    yield make_gauge(
+    yield make_job_gauge(
         "job_last_damage_timestamp_seconds",
         "When this controller last saw that a checkpoint of a job was damaged",
-        [*_JOB, "verdict"],
-        (([*key, verdict], time) for key, job in unfinished.items() for verdict, time in job.damage.found),
+        ["verdict"],
+        ((key, [verdict], time) for key, job in unfinished.items() for verdict, time in job.damage.found),
     )
-    stalled = (([*key, job.stalled], 1) for key, job in summaries.items() if job.stalled)
-    yield make_gauge("job_stalled", "1 while a job is silent for unusually long", [*_JOB, "reason"], stalled)
-    straggling = (([*key, job.straggling], 1) for key, job in summaries.items() if job.straggling)
-    yield make_gauge("job_straggling", "1 while a job's steps are slower than usual", [*_JOB, "reason"], straggling)
+    stalled = ((key, [job.stalled], 1) for key, job in summaries.items() if job.stalled)
+    yield make_job_gauge("job_stalled", "1 while a job is silent for unusually long", ["reason"], stalled)
+    straggling = ((key, [job.straggling], 1) for key, job in summaries.items() if job.straggling)
+    yield make_job_gauge("job_straggling", "1 while a job's steps are slower than usual", ["reason"], straggling)
     running = {key: pace for key, pace in paces.items() if key in summaries and summaries[key].phase is Phase.RUNNING}
-    steps = ((key, pace.mark.step) for key, pace in running.items() if pace.mark)
-    yield make_gauge("job_step", "The last step that a running job has printed", _JOB, steps)
-    rates = ((key, pace.compute_rate(now)) for key, pace in running.items())
-    yield make_gauge("job_step_rate", "The steps that a running job takes in a second", _JOB, rates)
+    steps = ((key, (), pace.mark.step) for key, pace in running.items() if pace.mark)
+    yield make_job_gauge("job_step", "The last step that a running job has printed", (), steps)
+    rates = ((key, (), pace.compute_rate(now)) for key, pace in running.items())
+    yield make_job_gauge("job_step_rate", "The steps that a running job takes in a second", (), rates)
     rows = [(key, job, job.compute_spent_by(now)) for key, job in unfinished.items()]
     # Each of these has one series for a job, or none while its value is None.
     gauges: dict[str, tuple[str, Callable[[JobSummary, TimeSpent], float | None]]] = {
@@ -396,4 +441,4 @@ def collect_job_gauges(
         "job_lost_gpu_seconds": ("A job's lost time, times its GPUs", lambda _, spent: spent.lost_gpu or None),
     }
     for name, (meaning, get_value) in gauges.items():
-        yield make_gauge(name, meaning, _JOB, ((key, get_value(job, spent)) for key, job, spent in rows))
+        yield make_job_gauge(name, meaning, (), ((key, (), get_value(job, spent)) for key, job, spent in rows))

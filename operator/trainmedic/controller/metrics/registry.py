@@ -1,6 +1,6 @@
 """The one object that the controller reports to, with the metrics of the controller itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -10,21 +10,24 @@ from prometheus_client.core import Metric
 from trainmedic.api.node_health import NodeHealthStatus
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.controller.cache import Cache
-from trainmedic.controller.metrics.instruments import OTHER, PREFIX, make_counter
+from trainmedic.controller.metrics.instruments import OTHER, PREFIX, make_counter, name_metric_labels
 from trainmedic.controller.metrics.jobs import JobCounters, JobSummaries, collect_job_gauges, to_timestamp
 from trainmedic.controller.metrics.nodes import NodeCounters, NodeSnapshot, collect_node_gauges
 from trainmedic.kube.client import Conflict
 
-RECONCILERS = ("job", "nodes")
+RECONCILERS = ("job", "nodes", "workload")
 _CODES = {0: "None"} | {
     code: str(code) for code in (200, 201, 202, 400, 401, 403, 404, 409, 410, 422, 429, 500, 502, 503, 504)
 }
 
 
 class Metrics:
-    def __init__(self, cache: Cache, clock: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+    def __init__(
+        self, cache: Cache, clock: Callable[[], datetime] = lambda: datetime.now(UTC), job_labels: Sequence[str] = ()
+    ) -> None:
         self._cache, self._clock = cache, clock
-        self._summaries = JobSummaries(cache)
+        self._summaries = JobSummaries(cache, job_labels)
+        self._label_names = name_metric_labels(job_labels)
         self._has_reconciled = False
         self._node_snapshot: NodeSnapshot | None = None
 
@@ -86,7 +89,9 @@ class Metrics:
         if not (self._has_reconciled and self._is_leader()):
             return
         yield from self.queue_depth.collect()
-        yield from collect_job_gauges(self._cache.phases, self._summaries.by_job, self._cache.paces, now)
+        yield from collect_job_gauges(
+            self._cache.all_phases, self._summaries.by_job, self._cache.paces, self._label_names, now
+        )
         if self._node_snapshot:
             yield from collect_node_gauges(self._node_snapshot, self._cache.nodes)
 

@@ -1,0 +1,188 @@
+"""One reconcile of one workload. Its owner decides what happens, and the record follows.
+
+An attempt ends at a failure, and the next begins when the owner has started a container since. So a JobSet that
+recreates every pod, a Job that replaces one, and a kubelet that restarts a container all count in the same way.
+`status.recovery` is present between attempts, as for a TrainingJob.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from trainmedic.api.constants import Reason
+from trainmedic.api.history import MAX_HISTORY, RemedyKind
+from trainmedic.api.recovery import Recovery
+from trainmedic.api.status import Phase
+from trainmedic.api.trainingjob import HealingMode
+from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, NO_PODS, WORKLOAD_FAILED
+from trainmedic.lifecycle.gang import find_pending_reason
+from trainmedic.lifecycle.history import build_attempt, record_history, update_attempt
+from trainmedic.lifecycle.node_attribution import prepare_strike, record_strike
+from trainmedic.workloads.failures import (
+    Failure,
+    list_new_failures,
+    list_witnesses,
+    mark_recorded,
+    record_echoes,
+    record_incident,
+)
+from trainmedic.workloads.members import Member
+from trainmedic.workloads.run import WatchRun
+
+FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
+# An owner takes a moment to start its next pod, or to say that the last one was the last.
+IDLE_TIMEOUT = timedelta(minutes=1)
+
+
+async def reconcile(run: WatchRun) -> None:
+    """Records at most one incident, since each has a log that must be stored first. The write brings the next."""
+    if run.status.phase in FINISHED:
+        return
+    _say_that_nothing_is_healed(run)
+    await record_echoes(run, list_new_failures(run))
+    if failures := list_new_failures(run):
+        await _handle_failures(run, failures)
+    else:
+        _follow_owner(run)
+
+
+def _say_that_nothing_is_healed(run: WatchRun) -> None:
+    if run.watched.healing is HealingMode.HEAL:
+        message = f"The label says Heal, but trainmedic cannot heal a {run.watched.workload.kind}. It only observes"
+        if not any(each.reason == "NotSupported" for each in run.status.conditions):
+            run.post_event("NotHealed", message, warning=True)
+        run.set_condition(HEALED, "NotSupported", message, holds=False)
+    else:
+        run.set_condition(HEALED, "Observe", "trainmedic only observes it, and changes nothing", holds=False)
+
+
+async def _handle_failures(run: WatchRun, failures: Sequence[Failure]) -> None:
+    witnesses, first = list_witnesses(run, failures), failures[0]
+    follows_deletion = any(each.ending and not each.ending.is_failure for each in witnesses)
+    if follows_deletion and run.workload.state.phase in (Phase.SUSPENDED, Phase.SUCCEEDED):
+        mark_recorded(run, failures)  # They missed the peers that the owner had stopped first.
+        _follow_owner(run)
+        return
+    members = [each.member for each in witnesses]
+    if run.status.gang is None or run.status.recovery:
+        _begin_attempt(run, members)
+    stopped = first.pod.main.exit
+    if not run.gang.running_since and (stopped or first.pod.main.running):
+        _mark_started(run, members, min((stopped and stopped.start_time) or first.ending.began, first.ending.time))
+    if await record_incident(run, witnesses):
+        _wait_for_restart(run)
+    record_history(run)
+
+
+def _follow_owner(run: WatchRun) -> None:
+    state, cutoff = run.workload.state, run.ledger.cutoff
+    current = [each for each in run.workload.members if each.is_live or each.pod.phase == "Succeeded"]
+    started = [each for each in current if _is_at_work(run, each) or each.pod.phase == "Succeeded"]
+    if _has_just_failed(run):
+        is_new = any(cutoff and cutoff <= each.began for each in started)
+    else:
+        is_new = any(each.is_live or state.phase is Phase.SUCCEEDED for each in started)
+    if is_new and state.phase is not Phase.SUSPENDED and (run.status.gang is None or run.status.recovery):
+        _begin_attempt(run, current)
+    is_open = run.status.gang is not None and run.status.recovery is None
+    waiting = [each for each in current if each.is_live and not each.endings and not run.adopt(each).main.has_started]
+    if is_open and not run.gang.running_since and started and not waiting:
+        _mark_started(run, current, max(each.started or run.now for each in started))
+
+    if state.phase in FINISHED:
+        _finish(run, started if is_open else [])
+        return
+    if state.phase is Phase.SUSPENDED:
+        run.set_condition("Running", Reason.SUSPENDED, f"The {run.watched.workload.kind} is suspended", holds=False)
+        run.update(phase=Phase.SUSPENDED, recovery=Recovery() if run.status.gang else None)
+    elif is_open and not any(each.is_live for each in current):
+        _wait_for_pods(run)
+    elif is_open and run.gang.running_since:
+        run.update_ledger(idle_since=None)
+        run.mark_running(Reason.RUNNING, f"Attempt {run.status.attempt} is running")
+    elif pending := find_pending_reason(run, [each.pod for each in waiting]):
+        run.wait(*pending)
+    elif _has_just_failed(run):
+        _wait_for_restart(run)
+    elif any(each.is_live for each in current):
+        run.wait(Reason.STARTING, "Its pods are starting")
+    else:
+        _say_that_no_pod_is_seen(run)
+    record_history(run)
+
+
+def _is_at_work(run: WatchRun, member: Member) -> bool:
+    return member.is_live and run.adopt(member).main.running
+
+
+def _has_just_failed(run: WatchRun) -> bool:
+    return run.status.recovery is not None and run.status.recovery.cause is not None
+
+
+def _begin_attempt(run: WatchRun, members: Sequence[Member]) -> None:
+    strike = None
+    if _has_just_failed(run):
+        strike = prepare_strike(run)
+        run.update_incident(remedy=RemedyKind.RETRY)  # That is what the owner has done about it.
+    run.update(attempt=run.next_attempt, recovery=None, gang=None)
+    run.update(gang=run.describe_gang(members).replace(strike=strike))
+    run.update_ledger(idle_since=None)
+    launched = _clamp(run, min(each.began for each in members))
+    attempt = build_attempt(run.status, run.gang, run.templates, launched)
+    run.update(history=[*run.status.history, attempt][-MAX_HISTORY:], start_time=run.status.start_time or launched)
+
+
+def _mark_started(run: WatchRun, members: Sequence[Member], time: datetime) -> None:
+    """Counts the pods again, since the owner may still have been creating them when the first one started."""
+    time = _clamp(run, time)
+    run.update(gang=run.describe_gang(members).replace(running_since=time))
+    update_attempt(run, gpus=build_attempt(run.status, run.gang, run.templates, time).gpus)
+    run.mark_running(Reason.RUNNING, f"Attempt {run.status.attempt} is running")
+    _record_history_at(run, time)
+
+
+def _clamp(run: WatchRun, time: datetime) -> datetime:
+    """Pods outlive attempts here, and a node's clock may be wrong."""
+    ends = (each.end_time for each in run.status.history if each.end_time)
+    return min(max([time, *ends]), run.now)
+
+
+def _record_history_at(run: WatchRun, time: datetime) -> None:
+    """The controller may learn of a start or an end long afterwards, and the time between was not lost."""
+    now, run.now = run.now, time
+    record_history(run)
+    run.now = now
+
+
+def _wait_for_restart(run: WatchRun) -> None:
+    incident = run.incident
+    failure = f"{incident.pod} has failed with {incident.failure_class}"
+    run.wait(AWAITING_RESTART, f"{failure}. The {run.watched.workload.kind} has not started a pod or given up since")
+
+
+def _wait_for_pods(run: WatchRun) -> None:
+    since = run.ledger.idle_since or run.now
+    run.update_ledger(idle_since=since)
+    run.requeue(since + IDLE_TIMEOUT)
+    if since + IDLE_TIMEOUT <= run.now:
+        run.update(recovery=Recovery())
+        _say_that_no_pod_is_seen(run)
+        _record_history_at(run, since)
+
+
+def _say_that_no_pod_is_seen(run: WatchRun) -> None:
+    run.wait(NO_PODS, "No pod of it is seen: either none runs, or the label trainmedic.io/healing has been removed")
+
+
+def _finish(run: WatchRun, members: Sequence[Member]) -> None:
+    state, kind = run.workload.state, run.watched.workload.kind
+    if state.phase is Phase.SUCCEEDED:
+        if members:
+            record_strike(run, [each.pod for each in members])
+        run.end(Phase.SUCCEEDED, Reason.SUCCEEDED, f"The {kind} reports that it has succeeded")
+    else:
+        reason = Reason.DEADLINE_EXCEEDED if state.reason == Reason.DEADLINE_EXCEEDED else WORKLOAD_FAILED
+        words = (f"The {kind} reports that it has failed", state.reason, state.message)
+        run.end(Phase.FAILED, reason, ": ".join(filter(None, words)))
+    time = _clamp(run, state.time or run.now)
+    run.update(completion_time=time)
+    _record_history_at(run, time)

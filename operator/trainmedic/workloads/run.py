@@ -1,0 +1,148 @@
+"""What one reconcile of one workload knows. It is a `JobRun`, so that the life cycle's own functions work on it."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import cast
+
+from trainmedic.api.constants import WORKER, Reason
+from trainmedic.api.core import Node, Pod, ReplicaId
+from trainmedic.api.node_health import NodeHealth
+from trainmedic.api.recovery import GangStatus, RoleStatus
+from trainmedic.api.status import Phase, TrainingJobStatus
+from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import Ledger, WatchedJobSpec, WatchedJobStatus, WorkloadJob
+from trainmedic.diagnosis import PodDiagnosis
+from trainmedic.healing.overrides import digest_settings
+from trainmedic.healing.quota import QuotaHeadroom
+from trainmedic.lifecycle.context import JobRun, Settings
+from trainmedic.lifecycle.ports import Cluster, FolderLocks, LogTarget
+from trainmedic.workloads.kinds import Kind
+from trainmedic.workloads.members import Member
+from trainmedic.workloads.reading import OwnerState
+
+ReadLogs = Callable[[Sequence[LogTarget]], Awaitable[Sequence[PodDiagnosis]]]
+
+
+@dataclass(frozen=True)
+class LogReading:
+    target: LogTarget
+    finding: PodDiagnosis
+    time: datetime
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is known of the workload now."""
+
+    kind: Kind
+    state: OwnerState
+    members: Sequence[Member]
+    read_logs: ReadLogs
+    readings: dict[str, LogReading]
+    """The controller keeps these until a failure is on record, since the owner may delete the logs before then."""
+
+
+@dataclass
+class Findings:
+    """Stands in for the cluster in a diagnosis. It has no means to write, so no handler can change the workload."""
+
+    by_pod: Mapping[str, PodDiagnosis]
+
+    async def examine_logs(self, targets: Sequence[LogTarget]) -> Sequence[PodDiagnosis]:
+        return [self.by_pod[each.pod] for each in targets]
+
+    async def read_quota_headroom(self, job: TrainingJob, role: str) -> QuotaHeadroom:
+        """A suggestion is for a later submission, when the quota's use will be another."""
+        return QuotaHeadroom()
+
+    def as_cluster(self) -> Cluster:
+        return cast(Cluster, self)
+
+
+@dataclass(kw_only=True)
+class WatchRun(JobRun):
+    status: WatchedJobStatus
+    watched: WatchedJobSpec
+    workload: Workload
+    is_rehearsal: bool = False
+    first_pod: str = ""
+    """The log of rank 0, or of the launcher, is kept beside the culprit's."""
+
+    @classmethod
+    def begin(
+        cls,
+        job: WorkloadJob,
+        workload: Workload,
+        settings: Settings,
+        nodes: Mapping[str, Node],
+        health: Mapping[str, NodeHealth],
+        now: datetime,
+    ) -> "WatchRun":
+        return cls(
+            metadata=job.metadata,
+            spec=job.spec,
+            status=job.status,
+            pods=(),
+            nodes=nodes,
+            now=now,
+            settings=settings,
+            cluster=Findings({}).as_cluster(),
+            folder_locks=FolderLocks(),
+            released={},
+            health=health,
+            polled_reports={},
+            is_log_check_due=False,
+            watched=job.watched,
+            workload=workload,
+        )
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.status.ledger
+
+    def update_ledger(self, **changes: object) -> None:
+        self.update(ledger=self.ledger.replace(**changes))
+
+    def name_replica(self, replica: ReplicaId) -> str:
+        """The owner names the pods. A diagnosis asks only for the first."""
+        return self.first_pod
+
+    def intervene(self, healed: TrainingJobStatus) -> bool:
+        """Only a rehearsal comes here, and its status is never stored as it is."""
+        self.update(**dict(healed))
+        return True
+
+    def end(self, phase: Phase, reason: str, message: str) -> None:
+        """Only the owner ends a workload. A rehearsal's wish to stop stays in its `recovery`."""
+        if not self.is_rehearsal:
+            super().end(phase, reason, message)
+
+    def wait(self, reason: Reason | str, message: str, until: datetime | None = None) -> None:
+        """Nothing is being healed, so the phase does not say so."""
+        super().wait(cast(Reason, reason), message, until)
+        self.update(phase=Phase.PENDING)
+
+    def adopt(self, member: Member, pod: Pod | None = None) -> Pod:
+        """Returns the member's pod, or an earlier view of it, with its role and its trainer as a TrainingJob's has."""
+        pod, name = pod or member.pod, self.workload.kind.get_role(member.labels)
+        role = next((each for each in self.watched.roles if each.name == name), self.watched.roles[0])
+        names = [each.name for each in pod.containers if not each.init]
+        trainer = role.trainer if role.trainer in names or not names else names[0]
+        return replace(pod, role=self.watched.get_job_role(role.name), trainer=trainer, owner_uid=self.metadata.uid)
+
+    def describe_gang(self, members: Iterable[Member]) -> GangStatus:
+        """Returns the stored gang with the roles as they are now, and with as many pods as these members are."""
+        counts = Counter(self.adopt(each).role for each in members)
+        roles = [
+            RoleStatus(
+                name=(name := self.watched.get_job_role(role.name)),
+                replicas=counts[name],
+                trainer=role.trainer,
+                spec_digests=digest_settings(self.templates[name], self.spec.healing),
+            )
+            for role in self.watched.roles
+        ]
+        new = GangStatus(name=WORKER, replicas=0, trainer="", generation=self.metadata.generation, launched=True)
+        return (self.status.gang or new).with_roles(roles)

@@ -1,0 +1,245 @@
+"""Workloads of other kinds on a real API server. The tests make and delete pods as each kind's controller would.
+
+No kubelet serves a log here, so a container's termination message stands in.
+"""
+
+import asyncio
+import json
+
+import pytest
+
+from hack.kubectl import CHART, eventually
+from tests import workloads
+from tests.integration.conftest import Controller
+from tests.integration.rights import granted
+from tests.reads import read_json
+from tests.workloads import EXAMPLES, LABEL, SHM, Example, make_pod, owned_by
+from trainmedic.cli.main import main
+from trainmedic.kube import paths
+from trainmedic.kube.client import Client
+from trainmedic.workloads.kinds import BUILT_IN_KINDS, ApiResource
+
+pytestmark = pytest.mark.integration
+ADDED = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "plural": "tfjobs"}
+ADDED_ROW = ADDED | {
+    "templates": [{"path": "spec.tfReplicaSpecs.*.template"}],
+    "roleLabel": "training.kubeflow.org/replica-type",
+}
+TF_SPEC = {"tfReplicaSpecs": {"Chief": {"template": workloads.template()}}}
+TF_JOB = Example(
+    "tfjob/train",
+    [(None, workloads.make("kubeflow.org/v1", "TFJob", "train", TF_SPEC))],
+    {"train-chief-0": (0, {"training.kubeflow.org/replica-type": "chief"}, "trainer")},
+    "train-chief-0",
+    workloads.condition("Failed"),
+    ["spec.tfReplicaSpecs.Chief.template.spec"],
+)
+RESOURCES = [*BUILT_IN_KINDS, *(each for kind in BUILT_IN_KINDS for each in kind.through), ApiResource(**ADDED)]
+FLAGS = (f"--workload-kinds={json.dumps([ADDED_ROW])}", "--job-label=owner")
+
+
+def make_crd(resource):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": resource.api_version.partition("/")[2], "served": True, "storage": True, "schema": schema}
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced",
+        "names": {"kind": resource.kind, "plural": resource.plural},
+        "versions": [version | {"subresources": {"status": {}}}],
+    }
+    return workloads.make(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{resource.plural}.{resource.group}", spec
+    )
+
+
+@pytest.fixture(scope="module")
+def controller(admin, chart_kubeconfig, tmp_path_factory):
+    """It has the rights that the chart gives for one added kind."""
+    folder = tmp_path_factory.mktemp("controller")
+    crds = [make_crd(each) for each in RESOURCES if each.group != "batch"]
+    admin("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}))
+    admin.helm("upgrade", "trainmedic", str(CHART), f"--set-json=workloads.kinds={json.dumps([ADDED_ROW])}")
+    controller = Controller(chart_kubeconfig, folder / "log").start(*FLAGS)
+    yield controller
+    controller.stop()
+    admin.helm("upgrade", "trainmedic", str(CHART), "--reset-values")
+    admin("delete", "crd", *(each["metadata"]["name"] for each in crds), "--wait=false")
+    log = controller.log.read_text()
+    assert "Traceback" not in log, log
+    assert 'User "system:serviceaccount' not in log, log
+    assert "torch_1" not in log, log
+
+
+class Owner:
+    """Plays the controllers and the kubelet, without the cost of a kubectl for each request."""
+
+    def __init__(self, kubectl, runner):
+        self.kubectl, self.namespace, self.run = kubectl, kubectl.namespace, runner.run
+        self.client = self.run(Client.connect(kubectl.env["KUBECONFIG"]))
+
+    def find_path(self, body):
+        if body["kind"] == "Pod":
+            return paths.pods(self.namespace)
+        plural = next(each.plural for each in RESOURCES if each.kind == body["kind"])
+        return f"/apis/{body['apiVersion']}/namespaces/{self.namespace}/{plural}"
+
+    def create(self, body, owner=None):
+        return self.run(self.client.create(self.find_path(body), owned_by(body, owner) if owner else body))
+
+    def report(self, body, status):
+        self.run(self.client.patch(f"{self.find_path(body)}/{body['metadata']['name']}/status", {"status": status}))
+
+    def start(self, pod, owner=None):
+        pod = self.create(pod, owner)
+        self.set_state(pod, "Running", {"running": {}})
+        return pod
+
+    def fail(self, pod, message=SHM):
+        self.set_state(pod, "Failed", {"terminated": {"exitCode": 1, "reason": "Error", "message": message}})
+
+    def set_state(self, pod, phase, state):
+        name = pod["spec"]["containers"][0]["name"]
+        container = {"name": name, "image": "", "imageID": "", "ready": False, "restartCount": 0, "state": state}
+        self.report(pod, {"phase": phase, "containerStatuses": [container]})
+
+    def delete(self, body):
+        name = body["metadata"]["name"]
+        self.run(self.client.delete(f"{self.find_path(body)}/{name}?gracePeriodSeconds=0&propagationPolicy=Background"))
+
+    def records(self):
+        return {
+            each["spec"]["job"]: each for each in read_json(self.kubectl, paths.watched_jobs(self.namespace))["items"]
+        }
+
+    def until(self, job, holds):
+        def probe():
+            status = self.records().get(job, {}).get("status")
+            return status and holds(status) and status
+
+        try:
+            return eventually(probe, 60)
+        except TimeoutError:
+            raise AssertionError(json.dumps(self.records(), indent=1)) from None
+
+    def until_running(self, job):
+        return self.until(job, lambda status: status["phase"] == "Running")
+
+    def until_failures(self, job, count=1):
+        return self.until(job, lambda status: len(status.get("incidents", [])) >= count)
+
+
+@pytest.fixture
+def owner(kubectl, controller):
+    with asyncio.Runner() as runner:
+        owner = Owner(kubectl, runner)
+        yield owner
+        kubectl("delete", "namespace", kubectl.namespace, "--wait=false")
+        runner.run(owner.client.close())
+
+
+@pytest.fixture
+def explain(kubectl, capsys):
+    def explain(*words, code=0):
+        capsys.readouterr()
+        assert main(["explain", *words, "-n", kubectl.namespace, f"--kubeconfig={kubectl.env['KUBECONFIG']}"]) == code
+        printed = capsys.readouterr()
+        return printed.err if code else printed.out
+
+    return explain
+
+
+def unlabelled_pod(name, **labels):
+    pod = make_pod(name, {})
+    return pod | {"metadata": {"name": name, "labels": labels}}
+
+
+@pytest.mark.parametrize("example", [*EXAMPLES.values(), TF_JOB], ids=[*EXAMPLES, "an added kind"])
+def test_each_kind_is_one_gang_whose_failure_is_explained_after_its_pods_have_gone(owner, explain, example):
+    objects = []
+    for position, body in example.objects:
+        objects.append(owner.create(body, None if position is None else objects[position]))
+    pods = {
+        name: owner.start(make_pod(name, labels, container), None if position is None else objects[position])
+        for name, (position, labels, container) in example.pods.items()
+    }
+    owner.until_running(example.job)
+    owner.fail(pods[example.culprit])
+    for pod in pods.values():
+        owner.delete(pod)
+    if example.failed:
+        owner.report(objects[0], example.failed)
+    owner.until(example.job, lambda status: status["phase"] == "Failed" if example.failed else status.get("incidents"))
+    group, workload = objects[0]["apiVersion"].partition("/")[0], objects[0]
+    written = f"{workload['kind'].lower()}.{group}/train"
+    report = json.loads(explain(written, "--output=json"))
+    (incident,) = (each["incident"] for each in report["attempts"])
+
+    assert list(owner.records()) == [example.job]
+    assert (incident["class"], incident["pod"]) == ("SharedMemoryExhausted", example.culprit)
+    assert list(report["permanent"]["manifest"]) == example.cured
+    stored = read_json(owner.kubectl, f"{owner.find_path(workload)}/train")
+    assert (stored["spec"], stored["metadata"].get("annotations")) == (workload["spec"], None)
+    if workload["kind"] == "TrainJob":
+        assert "does not hold the pod template of node" in explain(written, "--patch", code=2)
+    else:
+        flags = ["--local", "--filename=-", "--type=json", "--output=json", f"--patch={explain(written, '--patch')}"]
+        cured = owner.kubectl("patch", *flags, stdin=json.dumps(example.workload))
+        assert cured.count('"mountPath": "/dev/shm"') == len(example.cured)
+
+
+def test_a_namespace_s_label_is_followed_as_it_comes_and_goes(owner, kubectl, explain):
+    jobs = {name: owner.create(workloads.inner_job(name)) for name in ("train", "private", "marker")}
+    first = owner.start(unlabelled_pod("first"), jobs["train"])
+    owner.start(unlabelled_pod("private", **{LABEL: "Off"}), jobs["private"])
+    owner.start(make_pod("marker", {}), jobs["marker"])
+    owner.until_running("job/marker")
+    assert "has the label trainmedic.io/healing=Observe" in explain("job/train", code=2)
+
+    kubectl("label", "namespace", kubectl.namespace, f"{LABEL}=Heal")
+    owner.until_running("job/train")
+    assert "nothing is healed" in explain("job/train")
+    owner.fail(first)
+    owner.until_failures("job/train")
+    kubectl("label", "namespace", kubectl.namespace, f"{LABEL}-")
+    kubectl("label", "namespace", kubectl.namespace, f"{LABEL}=Observe")
+    owner.start(unlabelled_pod("second"), jobs["train"])
+    status = owner.until("job/train", lambda status: (status["phase"], status["attempt"]) == ("Running", 2))
+
+    assert (len(status["incidents"]), sorted(owner.records())) == (1, ["job/marker", "job/train"])
+
+
+def test_a_killed_controller_s_successor_records_nothing_twice_and_a_new_job_starts_afresh(owner, controller, kubectl):
+    body = workloads.inner_job("train")
+    job = owner.create(body | {"metadata": {"name": "train", "labels": {"owner": "ada"}}})
+    owner.fail(owner.start(make_pod("first", {}), job))
+    owner.until_failures("job/train")
+    second = owner.start(make_pod("second", {}), job)
+    owner.until_running("job/train")
+    controller.kill()
+    owner.fail(second, "RuntimeError: can't start new thread")
+    controller.start(*FLAGS)
+    status = owner.until_failures("job/train", 2)
+
+    assert [each["pod"] for each in status["incidents"]] == ["first", "second"]
+    events = kubectl.items("events", "--field-selector=involvedObject.kind=Job,reason=SharedMemoryExhausted")
+    assert [each["involvedObject"]["uid"] for each in events] == [job["metadata"]["uid"]]
+    series = f'label_owner="ada",namespace="{kubectl.namespace}",phase="Pending",reason="AwaitingRestart"'
+    eventually(lambda: f'{series},training_job="job/train"' in controller.fetch("metrics"))
+
+    owner.delete(job)
+    again = owner.create(body)
+    owner.start(make_pod("third", {}), again)
+    assert not owner.until_running("job/train").get("incidents")
+    owner.delete(again)
+    eventually(lambda: not owner.records() and kubectl.namespace not in controller.fetch("metrics"))
+
+
+def test_workloads_are_only_read_and_their_records_are_not_a_tenant_s_to_write(admin, kubectl, controller):
+    kinds = [f"{each.plural}.{each.group}" for each in RESOURCES]
+    reads = [f"get {kind}" for kind in kinds]
+    more = [f"{verb} {kind}" for kind in kinds for verb in ("list", "patch", "update", "delete")]
+    records = [f"{verb} watchedjobs.trainmedic.io" for verb in ("get", "create", "patch", "delete")]
+    kubectl("create", "rolebinding", "tenant", "--clusterrole=admin", "--user=tenant")
+
+    assert granted(admin, "system:serviceaccount:default:trainmedic", kubectl.namespace, reads + more) == reads
+    assert granted(admin, "tenant", kubectl.namespace, [*records, f"{records[2]}/status"]) == records[:1]
