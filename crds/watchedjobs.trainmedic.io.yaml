@@ -118,6 +118,11 @@ spec:
                       type: string
                 minItems: 1
                 type: array
+              runtimeSettings:
+                description: A TrainJob's `trainer` and `runtimePatches`, through which it changes its runtime's
+                  templates.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
           status:
             description: What trainmedic has seen. It has the fields of a TrainingJob's status, and two more.
             type: object

@@ -179,12 +179,10 @@ def test_each_kind_is_one_gang_whose_failure_is_explained_after_its_pods_have_go
     assert list(report["permanent"]["manifest"]) == example.cured
     stored = read_json(owner.kubectl, f"{owner.find_path(workload)}/train")
     assert (stored["spec"], stored["metadata"].get("annotations")) == (workload["spec"], None)
-    if workload["kind"] == "TrainJob":
-        assert "does not hold the pod template of node" in explain(written, "--patch", code=2)
-    else:
-        flags = ["--local", "--filename=-", "--type=json", "--output=json", f"--patch={explain(written, '--patch')}"]
-        cured = owner.kubectl("patch", *flags, stdin=json.dumps(example.workload))
-        assert cured.count('"mountPath": "/dev/shm"') == len(example.cured)
+    flags = ["--local", "--filename=-", "--type=json", "--output=json", f"--patch={explain(written, '--patch')}"]
+    cured = owner.kubectl("patch", *flags, stdin=json.dumps(example.workload))
+    assert cured.count('"mountPath": "/dev/shm"') == len(example.cured)
+    owner.create(json.loads(cured) | {"metadata": {"name": "cured"}})
 
 
 def test_a_namespace_s_label_is_followed_as_it_comes_and_goes(owner, kubectl, explain):

@@ -60,6 +60,8 @@ class WatchedJobSpec(Model):
     """The value of the label trainmedic.io/healing. With either value, the workload is only observed."""
     roles: list[WatchedRole] = Field(min_length=1)
     """The workload's kinds of pod. The workers come first."""
+    runtime_settings: RawPodTemplate | None = None
+    """A TrainJob's `trainer` and `runtimePatches`, through which it changes its runtime's templates."""
 
     def get_job_role(self, role: str) -> str:
         """Returns the name that a role has in status, where the first is always called the workers."""

@@ -43,6 +43,7 @@ from trainmedic.workloads.kinds import ApiResource, Kind
 from trainmedic.workloads.members import Member
 from trainmedic.workloads.reading import MAX_ROLES, order_roles, read_owner_state, read_role_of_pod, read_roles
 from trainmedic.workloads.run import WatchRun, Workload
+from trainmedic.workloads.trainjob import read_runtime_settings
 
 FIRST_POLL, LONGEST_POLL = timedelta(seconds=1), timedelta(minutes=5)
 # A tenant writes owner references, and can make them go round in a circle.
@@ -164,7 +165,9 @@ class WorkloadReconciler:
             api_version=body["apiVersion"], kind=body["kind"], name=metadata["name"], uid=metadata["uid"]
         )
         healing = HealingMode.HEAL if value == HealingMode.HEAL else HealingMode.OBSERVE
-        spec = WatchedJobSpec(job=key.name, workload=owner, healing=healing, roles=roles)
+        spec = WatchedJobSpec(
+            job=key.name, workload=owner, healing=healing, roles=roles, runtime_settings=read_runtime_settings(body)
+        )
         labels = {name: newest[name] for name in self.job_labels if name in newest} | metadata.get("labels", {})
         try:
             if record is None:
@@ -173,7 +176,7 @@ class WorkloadReconciler:
                 return WatchedJob.model_validate(await self.client.create(paths.watched_jobs(key.namespace), manifest))
             if spec == record.spec and labels.items() <= record.metadata.labels.items():
                 return record
-            patch = {"metadata": {"labels": labels}, "spec": spec.to_json()}
+            patch = {"metadata": {"labels": labels}, "spec": merge_patch(record.spec.to_json(), spec.to_json())}
             version = record.metadata.resource_version
             return WatchedJob.model_validate(await self.client.patch(_get_record_path(key), patch, version=version))
         except ApiError as error:

@@ -448,7 +448,7 @@ def _write_cure(layout: TextLayout, report: JobReport, limits: DetailLimits) -> 
     command = report.permanent.command
     layout.start_section("Cure")
     if limits.has_manifest or not command:
-        _write_manifest(layout, report, "Merge this into the manifest's" if command else "Merge this into the")
+        _write_manifest(layout, report, "Merge this into the")
     if command:
         layout.add_text("This prints the manifest with the change. Submit the job again from that:")
         _write_patch_command(layout, command)

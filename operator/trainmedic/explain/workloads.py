@@ -14,6 +14,7 @@ from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import NextStep, NodeSummary, SpecPatch
 from trainmedic.explain.spec_patch import diff_objects, find_additions
 from trainmedic.manifests.trainer import apply_overrides
+from trainmedic.workloads.trainjob import build_cured_settings
 
 _OWNERS_WAITS = (Reason.UNSCHEDULABLE, Reason.START_FAILURE, Reason.QUEUED, AWAITING_RESTART, NO_PODS)
 
@@ -46,7 +47,7 @@ def build_cure(job: WorkloadJob, commands: CommandBuilder) -> SpecPatch:
     patch: list[Json] = []
     manifest, elsewhere = {}, []
     for role in job.watched.roles:
-        if (overrides := job.status.suggested.get(job.watched.get_job_role(role.name))) is None:
+        if (overrides := job.status.suggested.get(role.name)) is None:
             continue
         template = read_template(role.with_trainer_first)
         written = template.source["spec"]
@@ -59,7 +60,12 @@ def build_cure(job: WorkloadJob, commands: CommandBuilder) -> SpecPatch:
             manifest[_format_pointer(f"{role.path}/spec")] = additions
         else:
             manifest[f"pod spec of the role {role.name}"] = additions
-            elsewhere.append(role.name)
+            # A TrainJob has one set of settings for its trainer, so only one role's cure can go there.
+            settings = None if patch else job.watched.runtime_settings
+            if fields := settings and build_cured_settings(settings, role.name, additions, cured):
+                patch += [{"op": "add", "path": f"/spec/{name}", "value": value} for name, value in fields.items()]
+            else:
+                elsewhere.append(role.name)
     if elsewhere and not patch:
         problem = f"the {job.watched.workload.kind} does not hold the pod template of {', '.join(elsewhere)}"
         return SpecPatch(patch=[], manifest=manifest, command=None, problem=problem)

@@ -2,6 +2,7 @@
 
     kinds.py      the table of kinds, and which workload a pod belongs to
     reading.py    what a workload's own object says: its roles' templates, and whether it has ended
+    trainjob.py   how a cure is written into a TrainJob, which holds no pod template
     members.py    what the watches have shown of one pod, including the failures that its owner has since erased
     run.py        what one reconcile of one workload knows
     machine.py    follows the owner's attempts, and keeps the record's phase and history

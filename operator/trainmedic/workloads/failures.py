@@ -253,6 +253,7 @@ def _take_results(run: WatchRun, rehearsal: WatchRun, ended: set[str], since: da
     # The planner charges nothing for a failure at which it would stop, but the owner may go on.
     budget = count_failure(after.budget, rehearsal.cause) if rehearsal.recovery.stop else after.budget
     run.update(
+        gang=rehearsal.gang,  # It has the digests of the templates that the suggestions are for.
         incidents=[*after.incidents[:-1], incident],
         last_failure=after.last_failure,
         highest_step=after.highest_step,
@@ -282,11 +283,12 @@ def _add_suggestions(run: WatchRun, overrides: dict[str, Overrides]) -> dict[str
     suggested = dict(run.status.suggested)
     for culprit, new in overrides.items():
         model = run.templates[culprit]
-        for role, template in run.templates.items():
+        for role in run.watched.roles:
+            template = run.templates[run.watched.get_job_role(role.name)]
             if (template.trainer, template.shared_memory_volume) == (model.trainer, model.shared_memory_volume):
-                old = suggested.get(role, Overrides())
+                old = suggested.get(role.name, Overrides())
                 env = (old.env or {}) | (new.env or {})
-                suggested[role] = old.replace(
+                suggested[role.name] = old.replace(
                     **new.model_dump(by_alias=False, exclude_none=True) | {"env": env or None}
                 )
     return suggested

@@ -11,9 +11,10 @@ from datetime import datetime, timedelta
 from trainmedic.api.constants import Reason
 from trainmedic.api.history import MAX_HISTORY, RemedyKind
 from trainmedic.api.recovery import Recovery
-from trainmedic.api.status import Phase
+from trainmedic.api.status import Overrides, Phase
 from trainmedic.api.trainingjob import HealingMode
 from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, NO_PODS, WORKLOAD_FAILED
+from trainmedic.healing.overrides import digest_settings, drop_edited_overrides, find_edited_settings
 from trainmedic.lifecycle.gang import find_pending_reason
 from trainmedic.lifecycle.history import build_attempt, record_history, update_attempt
 from trainmedic.lifecycle.node_attribution import prepare_strike, record_strike
@@ -38,6 +39,7 @@ async def reconcile(run: WatchRun) -> None:
     if run.status.phase in FINISHED:
         return
     _say_that_nothing_is_healed(run)
+    _drop_edited_suggestions(run)
     await record_echoes(run, list_new_failures(run))
     if failures := list_new_failures(run):
         await _handle_failures(run, failures)
@@ -53,6 +55,23 @@ def _say_that_nothing_is_healed(run: WatchRun) -> None:
         run.set_condition(HEALED, "NotSupported", message, holds=False)
     else:
         run.set_condition(HEALED, "Observe", "trainmedic only observes it, and changes nothing", holds=False)
+
+
+def _drop_edited_suggestions(run: WatchRun) -> None:
+    """Some kinds take an edit of their templates, and a suggestion must not undo one."""
+    if run.status.gang is None or not run.status.suggested:
+        return
+    suggested, roles, healing = dict(run.status.suggested), [], run.spec.healing
+    names = {run.watched.get_job_role(each.name): each.name for each in run.watched.roles}
+    for role in run.gang.all_roles:
+        if (name := names.get(role.name, "")) in suggested:
+            template = run.templates[role.name]
+            edited = find_edited_settings(role.spec_digests, template, healing)
+            suggested[name] = drop_edited_overrides(suggested[name], edited, healing)
+            role = role.replace(spec_digests=digest_settings(template, healing))
+        roles.append(role)
+    remaining = {name: each for name, each in suggested.items() if each != Overrides()}
+    run.update(suggested=remaining, gang=run.gang.with_roles(roles))
 
 
 async def _handle_failures(run: WatchRun, failures: Sequence[Failure]) -> None:

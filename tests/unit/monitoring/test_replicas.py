@@ -85,4 +85,4 @@ def test_a_lost_race_is_no_error():
             raise error
 
     assert leader.series("reconcile_errors_total", "reconciler") == {"job": 1, "nodes": 0, "workload": 0}
-    assert leader.series("reconcile_duration_seconds_count", "reconciler") == {"job": 2, "nodes": 0}
+    assert leader.series("reconcile_duration_seconds_count", "reconciler") == {"job": 2, "nodes": 0, "workload": 0}

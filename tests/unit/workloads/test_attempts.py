@@ -6,6 +6,7 @@ from tests import workloads
 from tests.unit.workloads.owner import BUG, ECC, PEER, THREADS, Owner
 from tests.workloads import EXAMPLES, SHM
 from trainmedic.api.goodput import compute_time_spent
+from trainmedic.workloads.reading import read_roles
 
 SHARED_MEMORY = "SharedMemoryExhausted"
 
@@ -212,9 +213,20 @@ def test_explain_gives_the_cure_for_the_trainer_wherever_it_is_in_the_template()
     containers = "/spec/pytorchReplicaSpecs/Worker/template/spec/containers"
 
     assert owner.report().permanent.patch[0] == {"op": "test", "path": f"{containers}/1/name", "value": "pytorch"}
-    assert "Cure Merge this into the manifest's spec.pytorchReplicaSpecs.Worker.template.spec:" in owner.explain()
+    assert "Cure Merge this into the spec.pytorchReplicaSpecs.Worker.template.spec:" in owner.explain()
     assert '-p "$(kubectl trainmedic explain pytorchjob/train --patch -n team)"' in owner.explain()
     assert not {"tj", "retry", "Changed"} & set(owner.explain().split())
+
+
+def test_an_edit_of_the_template_takes_the_place_of_the_suggestion_for_that_setting():
+    owner = Owner().start("a").exit("a", SHM).wait(10).start("b").exit("b", THREADS)
+    pod = owner.body["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}}]
+    pod["containers"][0]["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    roles = list(read_roles(owner.kind, owner.body).values())
+    owner.record = owner.record.replace(spec=owner.record.spec.replace(roles=roles))
+
+    assert [each["path"].rpartition("/")[2] for each in owner.settle().report().permanent.patch] == ["name", "env"]
 
 
 def _beside_a_proxy():

@@ -9,6 +9,7 @@ from trainmedic.api.watchedjob import WorkloadRef, name_record
 from trainmedic.cli.main import main
 from trainmedic.workloads.kinds import BUILT_IN_KINDS, Kind, KindTable
 from trainmedic.workloads.reading import read_owner_state, read_roles
+from trainmedic.workloads.trainjob import build_cured_settings, read_runtime_settings
 
 KINDS = KindTable()
 
@@ -69,6 +70,21 @@ def test_a_workload_of_any_shape_has_no_role_and_no_state(kind, odd):
 )
 def test_a_kind_may_be_written_as_for_kubectl(written, shown):
     assert KINDS.get_shown_name(written) == shown
+
+
+def test_a_train_job_s_cure_keeps_the_user_s_settings_and_not_the_queue_s():
+    trainer = {"numNodes": 4, "env": [{"name": "LR", "value": "1"}, {"name": "OMP_NUM_THREADS", "value": "64"}]}
+    patches = [{"manager": "example.com/user", "time": "2030-01-01T00:00:00Z"}, {"manager": "kueue.x-k8s.io/manager"}]
+    body = EXAMPLES["TrainJob"].workload | {"spec": {"trainer": trainer, "runtimePatches": patches}}
+    threads, resources = {"name": "OMP_NUM_THREADS", "value": "4"}, {"limits": {"memory": "2Gi", "nvidia.com/gpu": 1}}
+    container = {"name": "node", "env": [threads], "resources": resources}
+    container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    cured = {"containers": [container], "volumes": [{"name": "shm", "emptyDir": {"sizeLimit": "1Gi"}}]}
+    fields = build_cured_settings(read_runtime_settings(body), "node", cured, cured)
+
+    assert fields["trainer"] == {"numNodes": 4, "env": [trainer["env"][0], threads], "resourcesPerNode": resources}
+    assert fields["runtimePatches"][0] == {"manager": "example.com/user"}
+    assert [each["manager"] for each in fields["runtimePatches"][1:]] == ["trainmedic.io/cure"]
 
 
 def test_long_names_get_records_of_their_own():
