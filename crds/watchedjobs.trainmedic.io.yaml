@@ -1372,5 +1372,10 @@ spec:
                     description: When the attempt was first seen to have no pod that runs or is about to.
                     format: date-time
                     type: string
+                  failedSince:
+                    description: When the workload was first seen to have failed, while its pods' failures are given
+                      a moment to arrive.
+                    format: date-time
+                    type: string
         required:
         - spec

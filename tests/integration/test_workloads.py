@@ -5,6 +5,7 @@ No kubelet serves a log here, so a container's termination message stands in.
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -125,7 +126,10 @@ class Owner:
         return self.until(job, lambda status: status["phase"] == "Running")
 
     def until_failures(self, job, count=1):
-        return self.until(job, lambda status: len(status.get("incidents", [])) >= count)
+        """No real owner replaces a pod within the second in which it was created, so the tests do not either."""
+        status = self.until(job, lambda status: len(status["incidents"]) >= count)
+        eventually(lambda: datetime.fromisoformat(status["ledger"]["cutoff"]) < datetime.now(UTC))
+        return status
 
 
 @pytest.fixture

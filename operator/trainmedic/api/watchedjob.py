@@ -75,6 +75,8 @@ class Ledger(Model):
     """A container that began before this time was part of the last attempt that failed."""
     idle_since: Time | None = None
     """When the attempt was first seen to have no pod that runs or is about to."""
+    failed_since: Time | None = None
+    """When the workload was first seen to have failed, while its pods' failures are given a moment to arrive."""
 
 
 class WatchedJobStatus(TrainingJobStatus):

@@ -60,6 +60,7 @@ class WorkloadCache:
         self.enqueue_owner: Callable[[OwnerKey], None] = lambda _: None
         self.enqueue_job: Callable[[JobKey], None] = lambda _: None
         self._label_keys = {*kinds.pod_labels, *job_labels, HEALING_LABEL}
+        self._unresolved: set[OwnerKey] = set()
         self._owner_of_pod: dict[str, OwnerKey] = {}
         self._owners_of_job: dict[JobKey, list[OwnerKey]] = {}
 
@@ -69,6 +70,9 @@ class WorkloadCache:
     def list_owners(self, job: JobKey) -> list[Owner]:
         """The one that was found last comes last."""
         return [self.owners[key] for key in self._owners_of_job.get(job, ())]
+
+    def has_unresolved_owners(self, namespace: str) -> bool:
+        return any(key.namespace == namespace for key in self._unresolved)
 
     def upsert_pod(self, body: Json) -> None:
         metadata = body["metadata"]
@@ -102,6 +106,7 @@ class WorkloadCache:
         if (owner := self.owners.get(key)) is None or owner.is_resolved:
             return
         owner.is_resolved, owner.job, owner.workload = True, job, workload
+        self._unresolved.discard(key)
         if job:
             self._owners_of_job.setdefault(job, []).append(key)
             self._announce(key)
@@ -135,6 +140,7 @@ class WorkloadCache:
             self.changed_at[owner.job] = datetime.now(UTC)
             self.enqueue_job(owner.job)
         elif not owner.is_resolved:
+            self._unresolved.add(key)
             self.enqueue_owner(key)
 
     def _drop(self, uid: str) -> None:
@@ -145,6 +151,7 @@ class WorkloadCache:
         if owner.members:
             return
         del self.owners[key]
+        self._unresolved.discard(key)
         if owner.job:
             self._owners_of_job[owner.job].remove(key)
             if not self._owners_of_job[owner.job]:

@@ -139,7 +139,10 @@ class WorkloadReconciler:
     def _begin(self, key: JobKey, kind: Kind, body: Json, record: WatchedJob) -> WatchRun:
         read_logs = partial(self.logs.classify, key.namespace, classifier=LogClassifier((), self.admin_rules))
         readings = self.workloads.readings.setdefault(key, {})
-        workload = Workload(kind, read_owner_state(kind, body), self._list_members(key, body), read_logs, readings)
+        state, members = read_owner_state(kind, body), self._list_members(key, body)
+        workload = Workload(
+            kind, state, members, read_logs, readings, self.workloads.has_unresolved_owners(key.namespace)
+        )
         now = datetime.now(UTC).replace(microsecond=0)
         return WatchRun.begin(
             as_training_job(record), workload, self.settings, self.cache.nodes, self.cache.health, now
@@ -201,7 +204,8 @@ class WorkloadReconciler:
             await report_strike(self.client, run.status.strike)
         if run.status != record.status:
             await keep_logs(self.client, before, run.status, run.kept_log and _give_to(record, run.kept_log))
-            patch = {"status": merge_patch(record.status.to_json(), run.status.to_json()) | {"phase": run.status.phase}}
+            stored = record.status.to_json() if "status" in record.model_fields_set else {}
+            patch = {"status": merge_patch(stored, run.status.to_json())}
             path, version = f"{_get_record_path(key)}/status", record.metadata.resource_version
             try:
                 record = WatchedJob.model_validate(await self.client.patch(path, patch, version=version))

@@ -19,6 +19,7 @@ from trainmedic.lifecycle.gang import find_pending_reason
 from trainmedic.lifecycle.history import build_attempt, record_history, update_attempt
 from trainmedic.lifecycle.node_attribution import prepare_strike, record_strike
 from trainmedic.workloads.failures import (
+    SETTLING_TIME,
     Failure,
     list_new_failures,
     list_witnesses,
@@ -32,6 +33,8 @@ from trainmedic.workloads.run import WatchRun
 FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
 # An owner takes a moment to start its next pod, or to say that the last one was the last.
 IDLE_TIMEOUT = timedelta(minutes=1)
+# An owner that cannot be read must not keep the other workloads of its namespace from ending.
+LOOKUP_TIMEOUT = timedelta(minutes=1)
 
 
 async def reconcile(run: WatchRun) -> None:
@@ -108,7 +111,8 @@ def _follow_owner(run: WatchRun) -> None:
         _mark_started(run, current, max(each.started or run.now for each in started))
 
     if state.phase in FINISHED:
-        _finish(run, started if is_open else [])
+        if not _wait_for_late_failures(run):
+            _finish(run, started if is_open else [])
         return
     if state.phase is Phase.SUSPENDED:
         run.set_condition("Running", Reason.SUSPENDED, f"The {run.watched.workload.kind} is suspended", holds=False)
@@ -192,6 +196,21 @@ def _say_that_no_pod_is_seen(run: WatchRun) -> None:
     run.wait(NO_PODS, "No pod of it is seen: either none runs, or the label trainmedic.io/healing has been removed")
 
 
+def _wait_for_late_failures(run: WatchRun) -> bool:
+    """The end is final, and the workload is read afresh while its pods come from a watch, which may be behind."""
+    workload = run.workload
+    is_explained = _has_just_failed(run) and not any(each.is_live for each in workload.members)
+    if workload.state.phase is not Phase.FAILED or (is_explained and not workload.may_lack_members):
+        return False
+    since = run.ledger.failed_since or run.now
+    if since + (LOOKUP_TIMEOUT if workload.may_lack_members else SETTLING_TIME) <= run.now:
+        return False
+    run.update_ledger(failed_since=since)
+    message = f"The {run.watched.workload.kind} has failed. Waiting for its pods to show why"
+    run.wait(Reason.DIAGNOSING, message, run.now + timedelta(seconds=1))
+    return True
+
+
 def _finish(run: WatchRun, members: Sequence[Member]) -> None:
     state, kind = run.workload.state, run.watched.workload.kind
     if state.phase is Phase.SUCCEEDED:
@@ -202,6 +221,6 @@ def _finish(run: WatchRun, members: Sequence[Member]) -> None:
         reason = Reason.DEADLINE_EXCEEDED if state.reason == Reason.DEADLINE_EXCEEDED else WORKLOAD_FAILED
         words = (f"The {kind} reports that it has failed", state.reason, state.message)
         run.end(Phase.FAILED, reason, ": ".join(filter(None, words)))
-    time = _clamp(run, state.time or run.now)
+    time = _clamp(run, state.time or run.ledger.failed_since or run.now)
     run.update(completion_time=time)
     _record_history_at(run, time)

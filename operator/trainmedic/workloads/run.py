@@ -42,6 +42,8 @@ class Workload:
     read_logs: ReadLogs
     readings: dict[str, LogReading]
     """The controller keeps these until a failure is on record, since the owner may delete the logs before then."""
+    may_lack_members: bool = False
+    """The namespace has pods whose workload is still being looked up."""
 
 
 @dataclass

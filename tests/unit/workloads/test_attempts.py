@@ -116,6 +116,14 @@ def test_a_controller_that_was_away_records_each_failure_once_and_counts_no_time
     assert owner.status.suspicion is None
 
 
+def test_the_owner_s_verdict_may_be_read_before_the_watch_shows_the_failure():
+    late = Owner().start("a").say("Failed").wait(1).exit("a", SHM)
+    never = Owner().start("a").say("Failed", reason="DeadlineExceeded").remove("a").wait(5)
+
+    assert (late.state, late.incidents) == (("Failed", "WorkloadFailed"), [(1, SHARED_MEMORY, "a", [])])
+    assert (never.state, never.incidents) == (("Failed", "DeadlineExceeded"), [])
+
+
 def test_an_eviction_that_is_reported_just_after_the_exit_decides():
     owner = Owner().start("a").exit("a", code=137, phase="Running")
     state = owner.pods["a"]["status"]["containerStatuses"][0]["state"]
