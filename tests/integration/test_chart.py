@@ -10,6 +10,7 @@ from tests.integration.conftest import Controller, kubeconfig_of
 from tests.integration.rights import granted
 from tests.jobs import apply, manifest, new_namespace
 from tests.unit.builders import saving
+from trainmedic.api.crds import build_crds
 
 pytestmark = pytest.mark.integration
 CONTROLLERS = ("pods", "--selector=app.kubernetes.io/component=controller")
@@ -30,13 +31,13 @@ def second(admin, watched):
     )
     yield second
     second.helm("uninstall", "second")
-    assert len(admin.items("crds", "--selector=app.kubernetes.io/managed-by=Helm")) == 3
+    assert len(admin.items("crds", "--selector=app.kubernetes.io/managed-by=Helm")) == len(build_crds())
 
 
 def test_crds_are_kept_on_uninstall_and_left_to_the_release_that_made_them(admin, second):
     admin.helm("upgrade", "trainmedic", str(CHART))
 
-    assert admin.helm("get", "manifest", "trainmedic").count("helm.sh/resource-policy: keep") == 3
+    assert admin.helm("get", "manifest", "trainmedic").count("helm.sh/resource-policy: keep") == len(build_crds())
     assert "crds/" not in admin.helm("get", "notes", "trainmedic")
     assert "kubectl apply -f crds/" in second.helm("get", "notes", "second")
 

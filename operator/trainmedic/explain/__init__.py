@@ -7,4 +7,6 @@ spec_patch.py  the patch that would make the job's overrides permanent
 workloads.py   the next steps and the cure for a workload of another kind
 commands.py    the commands that the report offers for pasting
 render.py      lays the report out as text that fits one screen
+fleet.py       sums up many jobs, for `jobs`
+logs.py        picks one attempt's and one rank's lines, for `logs`
 """

@@ -21,6 +21,7 @@ class Resource(NamedTuple):
 POD = Resource("", "v1", "pods")
 NODE = Resource("", "v1", "nodes", is_namespaced=False)
 TRAINING_JOB = Resource(GROUP, VERSION, "trainingjobs")
+REMEDY_RECORD = Resource(GROUP, VERSION, "remedyrecords")
 NAMESPACE = Resource("", "v1", "namespaces", is_namespaced=False)
 WATCHED_JOB = Resource(GROUP, VERSION, "watchedjobs")
 NODE_HEALTH = Resource(GROUP, VERSION, "nodehealths", is_namespaced=False)

@@ -19,7 +19,7 @@ from trainmedic.api.history import RemedyKind
 from trainmedic.api.recovery import Recovery
 from trainmedic.api.status import MAX_VICTIMS, Incident, Overrides
 from trainmedic.diagnosis import PodDiagnosis
-from trainmedic.diagnosis.evidence import identify_cause
+from trainmedic.diagnosis.evidence import compute_fingerprint
 from trainmedic.diagnosis.model import Basis
 from trainmedic.diagnosis.pod_status import classify_status
 from trainmedic.healing.planner import count_failure
@@ -98,8 +98,7 @@ async def record_echoes(run: WatchRun, failures: Sequence[Failure]) -> None:
 
 
 def _is_echo(finding: PodDiagnosis, incident: Incident) -> bool:
-    cause = identify_cause(finding.failure_class, finding.hypothesis.evidence)
-    is_alike = cause == identify_cause(incident.failure_class, incident.evidence)
+    is_alike = compute_fingerprint(finding.hypothesis) == incident.fingerprint
     return is_alike or finding.failure_class in _ECHOES or finding.hypothesis.basis is Basis.CONSEQUENCE
 
 

@@ -12,10 +12,9 @@ from tests.unit.monitoring.shipped import RULES
 from tests.unit.monitoring.timelines import FIRING, check, exported, gives, scrape
 from tests.unit.quarantine.builders import report, suspicion
 from tests.unit.workloads.owner import Owner
-from trainmedic.api.constants import FailureClass, Verdict
+from trainmedic.api.constants import Verdict
 from trainmedic.api.node_report import FindingSource
 from trainmedic.checkpoints.reports import SidecarReport
-from trainmedic.diagnosis.evidence import identify_cause
 
 JOB = {"namespace": "team", "training_job": "job"}
 HOURS = 3600
@@ -95,7 +94,7 @@ def renamed(one, prefix):
     return one.replace(metadata=one.metadata.replace(name=prefix + one.metadata.name))
 
 
-CAUSE = identify_cause(FailureClass.USER_ERROR, gave_up().status.incidents[-1].evidence)
+CAUSE = gave_up().status.incidents[-1].fingerprint
 # The situation; the minutes until it fires; its labels; and its description.
 FIRES = {
     "JobGaveUp": (

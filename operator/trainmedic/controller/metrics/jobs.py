@@ -23,7 +23,6 @@ from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.watchedjob import AWAITING_RESTART, WORKLOAD_FAILED
 from trainmedic.controller.cache import Cache, JobKey
 from trainmedic.controller.metrics.instruments import OTHER, PREFIX, make_counter, make_gauge
-from trainmedic.diagnosis.evidence import identify_cause
 from trainmedic.diagnosis.pace import Pace
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, REASONS, State, reason_of, state_of
 
@@ -58,7 +57,7 @@ class JobSummary:
     failure_class: str
     """This is the class of the failure that ended the current attempt, if one has."""
     cause: str
-    """This is a digest of the newest failure, unless the job has got past it."""
+    """This is the fingerprint of the newest failure, unless the job has got past it."""
     cause_class: str
     labels: tuple[str, ...]
     """These are the values of the job labels that the administrator has chosen."""
@@ -111,7 +110,7 @@ def summarise(job: TrainingJob, before: JobSummary | None, now: datetime, job_la
         phase=status.phase,
         reason=sys.intern(reason_of(status)),
         failure_class=ended_by.failure_class if ended_by else "",
-        cause=sys.intern(identify_cause(unresolved.failure_class, unresolved.evidence)) if unresolved else "",
+        cause=sys.intern(unresolved.fingerprint or "") if unresolved else "",
         cause_class=unresolved.failure_class if unresolved else "",
         labels=tuple(sys.intern(job.metadata.labels.get(key, "")) for key in job_labels),
         restarts_without_progress=restarts,
