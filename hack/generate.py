@@ -49,6 +49,9 @@ def _reference() -> str:
     lines = [f"<!-- {NOTICE} -->", "", "# API reference", "", "Every kind is in `trainmedic.io/v1alpha1`."]
     for crd in build_crds():
         schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        if crd["spec"]["names"]["kind"] == "WatchedJob":  # The rest of its status has been listed for the TrainingJob.
+            status = schema["properties"]["status"]
+            status["properties"] = {"suggested": status["properties"]["suggested"]}
         lines += ["", f"## {crd['spec']['names']['kind']}", "", schema["description"]]
         for part in ("spec", "report", "status"):
             if part in schema["properties"]:

@@ -5,6 +5,7 @@ from trainmedic.api.constants import GROUP, MAX_NAME_LENGTH, VERSION
 from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.remedy_record import RemedyRecord
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import WatchedJob
 
 _RUNNING = '.status.conditions[?(@.type=="Running")]'
 
@@ -55,7 +56,21 @@ def build_crds() -> list[Json]:
         ],
     )
     del record["spec"]["versions"][0]["subresources"]
-    return [job, node, record]
+    watched = _build_crd(
+        WatchedJob,
+        {"plural": "watchedjobs", "shortNames": ["wj"]},
+        "Namespaced",
+        [
+            _build_column("Workload", "string", ".spec.job"),
+            _build_column("Phase", "string", ".status.phase"),
+            _build_column("Attempt", "integer", ".status.attempt"),
+            _build_column("Last failure", "string", ".status.lastFailure"),
+            _build_column("Age", "date", ".metadata.creationTimestamp"),
+            _build_column("Reason", "string", f"{_RUNNING}.reason"),
+            _build_column("Message", "string", f"{_RUNNING}.message") | {"priority": 1},
+        ],
+    )
+    return [job, node, record, watched]
 
 
 def _build_column(name: str, kind: str, path: str) -> Json:
