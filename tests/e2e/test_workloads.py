@@ -33,9 +33,9 @@ def until_over(kubectl, name):
 
 
 def test_jobs_are_diagnosed_their_logs_outlive_their_pods_and_the_patch_cures_one(kubectl, capsys):
-    def explain(*words):
+    def explain(*words, command="explain"):
         capsys.readouterr()
-        assert main(["explain", *words, "-n", kubectl.namespace, f"--kubeconfig={kubectl.env['KUBECONFIG']}"]) == 0
+        assert main([command, *words, "-n", kubectl.namespace, f"--kubeconfig={kubectl.env['KUBECONFIG']}"]) == 0
         return capsys.readouterr().out
 
     def failures(status):
@@ -68,4 +68,8 @@ def test_jobs_are_diagnosed_their_logs_outlive_their_pods_and_the_patch_cures_on
     assert failures(until_over(kubectl, "cured")) == ("Succeeded", [])
     assert "Suggested: Grow /dev/shm from 64Mi to 1Gi" in shown
     assert kubectl.get("job", "plain")["metadata"]["generation"] == 1
-    print(shown)
+    assert "KeyError: 7" in explain("job/indexed", command="logs")
+    listed = json.loads(explain("--output=json", command="jobs"))["jobs"]
+    assert {(each["kind"], each["name"]) for each in listed} == {
+        ("Job", f"job/{name}") for name in ("plain", "cured", "restarted", "indexed")
+    }

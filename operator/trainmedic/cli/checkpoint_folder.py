@@ -74,10 +74,15 @@ def format_checkpoint_table(header: Sequence[str], rows: Sequence[tuple[str, int
     return [*format_table(lines), ""] if rows else []
 
 
+def get_loader_path(entry: CheckpointInfo) -> str:
+    return entry.path if entry.resume_from is None else entry.resume_from
+
+
 def describe_conclusion(root: Storage, report: VerifierReport) -> str:
-    if report.chosen:
-        step = "" if report.chosen.step is None else f"step {report.chosen.step}, "
-        return sanitize(f"Resume from {root.locate(report.chosen.path)} ({step}{report.chosen.verdict}).")
+    if chosen := report.chosen:
+        name = "" if chosen.resume_from is None else f"{chosen.path}, "
+        step = "" if chosen.step is None else f"step {chosen.step}, "
+        return sanitize(f"Resume from {root.locate(get_loader_path(chosen))} ({name}{step}{chosen.verdict}).")
     if report.outcome is not VerifierOutcome.FRESH:
         return sanitize(f"Cannot resume. {report.reason}")
     if report.rejected:

@@ -23,7 +23,7 @@ from trainmedic.api.base import Json, describe_errors
 from trainmedic.api.constants import API_VERSION, HEALING_LABEL
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.units import parse_duration
-from trainmedic.api.watchedjob import WatchedJob, as_training_job, name_record
+from trainmedic.api.watchedjob import WatchedJob, WorkloadJob, as_training_job, name_record
 from trainmedic.cli.options import PATH
 from trainmedic.cli.output import UsageError, get_program_name
 from trainmedic.explain.commands import CommandBuilder
@@ -44,6 +44,7 @@ from trainmedic.migrations import migrate
 from trainmedic.workloads.kinds import KindTable
 
 Value = TypeVar("Value")
+_Record = TypeVar("_Record", TrainingJob, WatchedJob)
 
 JOB_KINDS = ("trainingjob", "trainingjobs", "tj")
 RECORD_KINDS = ("watchedjob", "watchedjobs", "wj")
@@ -213,10 +214,29 @@ async def list_jobs(cluster: ClusterSession, selector: str, all_namespaces: bool
     return [_read_job(body) async for body in cluster.client.list(path, selector)]
 
 
+async def list_workloads(cluster: ClusterSession, selector: str, all_namespaces: bool) -> list[WorkloadJob]:
+    """Returns nothing where the CRD is missing, or where the user may read only TrainingJobs."""
+    path = paths.watched_jobs(paths.EVERY_NAMESPACE if all_namespaces else cluster.namespace)
+    try:
+        return [_read_workload(body) async for body in cluster.client.list(path, selector)]
+    except ApiError as error:
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            raise
+        return []
+
+
+def _read_workload(body: Json) -> WorkloadJob:
+    return as_training_job(_validate(WatchedJob, body))
+
+
 def _read_job(body: Json) -> TrainingJob:
+    return migrate(_validate(TrainingJob, body))
+
+
+def _validate(model: type[_Record], body: Json) -> _Record:
     name = body["metadata"]["name"]
     try:
-        return migrate(TrainingJob.model_validate(body))
+        return model.model_validate(body)
     except ValidationError as error:
         raise UsageError(f"{name} is of a newer trainmedic than this command: {describe_errors(error, '')}") from None
 
@@ -237,10 +257,7 @@ async def find_any_job(cluster: ClusterSession, written: str) -> TrainingJob:
             f"trainmedic has no record of {written!r} in the namespace {cluster.namespace}. It keeps one once the "
             f"workload has a pod, if its namespace or its pod template has the label {HEALING_LABEL}=Observe"
         )
-    try:
-        return as_training_job(WatchedJob.model_validate(body))
-    except ValidationError as error:
-        raise UsageError(f"{job} is of a newer trainmedic than this command: {describe_errors(error, '')}") from None
+    return _read_workload(body)
 
 
 async def _find_troubled_group(cluster: ClusterSession, job: str) -> Json | None:

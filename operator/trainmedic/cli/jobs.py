@@ -6,7 +6,15 @@ from datetime import UTC, datetime
 
 import click
 
-from trainmedic.cli.cluster import ClusterFlags, cluster_options, list_jobs, run_on_cluster
+from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.cli.cluster import (
+    ClusterFlags,
+    ClusterSession,
+    cluster_options,
+    list_jobs,
+    list_workloads,
+    run_on_cluster,
+)
 from trainmedic.cli.options import all_namespaces_option, output_option, selector_option
 from trainmedic.cli.output import print_text
 from trainmedic.explain.fleet import build_fleet_report, render_fleet_report
@@ -18,8 +26,12 @@ from trainmedic.explain.fleet import build_fleet_report, render_fleet_report
 @output_option
 @cluster_options
 def command(selector: str, all_namespaces: bool, output: str, flags: ClusterFlags) -> int:
-    jobs = run_on_cluster(flags, "TrainingJob", lambda cluster: list_jobs(cluster, selector, all_namespaces))
-    report = build_fleet_report((("TrainingJob", job) for job in jobs), datetime.now(UTC))
+    async def list_every_kind(cluster: ClusterSession) -> list[tuple[str, TrainingJob]]:
+        jobs = await list_jobs(cluster, selector, all_namespaces)
+        workloads = await list_workloads(cluster, selector, all_namespaces)
+        return [*(("TrainingJob", job) for job in jobs), *((job.watched.workload.kind, job) for job in workloads)]
+
+    report = build_fleet_report(run_on_cluster(flags, "TrainingJob", list_every_kind), datetime.now(UTC))
     if output == "json":
         print(json.dumps(report.model_dump(mode="json"), indent=2))
     elif report.jobs:

@@ -14,11 +14,13 @@ from trainmedic.api.constants import INDEX_LABEL, JOB_LABEL, ROLE_LABEL, WORKER
 from trainmedic.api.core import Pod, read_pod
 from trainmedic.api.status import Phase
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import WorkloadJob
 from trainmedic.cli.cluster import (
     ClusterFlags,
     ClusterSession,
     cluster_options,
     complete_jobs,
+    find_any_job,
     find_job,
     run_on_cluster,
 )
@@ -47,7 +49,12 @@ def command(name: str, attempt: int | None, rank: int | None, follow: bool, flag
 
 
 async def _print_logs(cluster: ClusterSession, name: str, attempt: int | None, rank: int | None, follow: bool) -> None:
-    job = await find_job(cluster, name)
+    job = await find_any_job(cluster, name)
+    if isinstance(job, WorkloadJob):
+        if follow or rank is not None:
+            raise UsageError(f"only the kept logs of {job.metadata.name} are shown: for a pod's own, use kubectl logs")
+        await _print_kept_log(cluster, name, attempt, 0, None)
+        return
     ranks_in_a_pod = count_ranks_in_a_pod(job)
     if rank is not None and rank >= (ranks := job.spec.replicas * ranks_in_a_pod):
         raise UsageError(f"{job.metadata.name} has the ranks 0 to {ranks - 1}")

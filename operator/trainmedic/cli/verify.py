@@ -5,7 +5,6 @@ import sys
 
 import click
 
-from trainmedic.checkpoints.reports import CheckpointInfo
 from trainmedic.checkpoints.storage.base import FolderChanged, Storage, StoreError
 from trainmedic.checkpoints.verifier import FolderResult, open_copies, verify_all
 from trainmedic.cli.checkpoint_folder import (
@@ -14,6 +13,7 @@ from trainmedic.cli.checkpoint_folder import (
     describe_misread,
     describe_rival,
     format_checkpoint_table,
+    get_loader_path,
     parse_folder,
     read_with_progress,
     validate_pattern,
@@ -89,7 +89,7 @@ def _describe_copies(root: Storage, pattern: str | None, found: FolderResult) ->
 def _to_json(root: Storage, found: FolderResult) -> dict[str, object]:
     chosen = found.report.chosen
     return {
-        "resumeFrom": root.locate(_get_loader_path(chosen)) if chosen else None,
+        "resumeFrom": root.locate(get_loader_path(chosen)) if chosen else None,
         "step": chosen.step if chosen else None,
         **({"rival": root.locate(found.report.rival)} if found.report.rival else {}),
         "checkpoints": [
@@ -103,7 +103,3 @@ def _to_json(root: Storage, found: FolderResult) -> dict[str, object]:
             for result in found.results
         ],
     }
-
-
-def _get_loader_path(entry: CheckpointInfo) -> str:
-    return entry.path if entry.resume_from is None else entry.resume_from

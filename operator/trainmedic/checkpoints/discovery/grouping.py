@@ -110,6 +110,8 @@ def _build_from_shared_folder(folder: FileEntry, inside: list[FileEntry]) -> Che
             for entry in inside
             if not entry.is_folder and "/" not in entry.path[start:] and not _is_of_another_step(entry, Position())
         ]
+        others = {entry.path for entry in inside if entry.layouts}
+        mine += [entry for entry in inside if entry.is_nested and others.isdisjoint(list_prefixes(entry.path))]
     files = [entry for entry in mine if not entry.is_folder and entry.name not in layouts.POINTERS]
     files = [entry for entry in files if not entry.is_extra or not names.is_source(entry.name)]
     if not any(entry.is_state for entry in files):

@@ -16,11 +16,11 @@ from pathlib import Path
 from trainmedic.checkpoints import formats, layouts, pointer_formats
 from trainmedic.checkpoints.discovery import names
 from trainmedic.checkpoints.discovery.content import HeaderCache, try_read_summary
-from trainmedic.checkpoints.discovery.model import EntryKind, FileEntry, mark_unreadable
+from trainmedic.checkpoints.discovery.model import EntryKind, FileEntry, list_prefixes, mark_unreadable
 from trainmedic.checkpoints.discovery.pattern import Pattern
-from trainmedic.checkpoints.formats import tensor_bundle, unsupported
+from trainmedic.checkpoints.formats import tensor_bundle, torch_dcp, unsupported
 from trainmedic.checkpoints.formats.base import HEAD_BYTES, Holds
-from trainmedic.checkpoints.layouts import LAYOUTS, megatron
+from trainmedic.checkpoints.layouts import LAYOUTS, dcp, megatron
 from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.reports import STATE_FOLDER, UNPUBLISHED_STATE_FOLDER
 from trainmedic.checkpoints.storage.base import DirEntry, FolderChanged, Readable, Storage, TooLarge, get_etag
@@ -124,6 +124,7 @@ class _Scope:
     bundles: frozenset[str] = frozenset()  # These are the prefixes of the TensorFlow shards beside the file.
     pointers: frozenset[str] = frozenset()  # These pointer files lie beside the file.
     is_oldest: bool = False
+    shard_folders: frozenset[str] = frozenset()  # The metadata of a DCP save above names files in these folders.
 
 
 @dataclass(frozen=True)
@@ -144,11 +145,15 @@ class _FolderWalker:
             raise TooLarge(f"{parents[0]} holds folders nested more than {MAX_DEPTH} deep.")
         if self.max_folders is not None:
             self._count_folders(parents, self.max_folders)
+        if entry.path in above.shard_folders:  # It is no save of its own, whatever it is called.
+            yield from self._list_entries(parents, above, OlderSaves())
+            return
         numbered = not above.has_tensor_names and names.parse_folder_position(entry.name) is not None
         wanted = not self.pattern or above.is_matched or entry.step is not None
         try:
-            marks, bundles, pointers = self._find_landmarks(parents, above)
-            older = self._find_older_saves(parents, above, is_a_save=numbered or bool(marks))
+            marks, bundles, pointers, shard_folders = self._find_landmarks(parents, above)
+            is_a_save = numbered or bool(marks)
+            older = OlderSaves() if shard_folders else self._find_older_saves(parents, above, is_a_save=is_a_save)
         except OSError:
             if entry.step is not None or (numbered and wanted):
                 yield entry  # The error then counts at this folder's step.
@@ -163,7 +168,11 @@ class _FolderWalker:
             bundles,
             pointers,
             above.is_oldest,
+            shard_folders,
         )
+        yield from self._list_entries(parents, scope, older)
+
+    def _list_entries(self, parents: tuple[str, ...], scope: _Scope, older: OlderSaves) -> Iterator[FileEntry]:
         with self._scan(parents) as dirents:
             for dirent in dirents:
                 parts = (*parents, dirent.name)
@@ -199,9 +208,9 @@ class _FolderWalker:
 
     def _find_landmarks(
         self, parents: tuple[str, ...], above: _Scope
-    ) -> tuple[tuple[str, ...], frozenset[str], frozenset[str]]:
-        """Returns the folder's layouts, the prefixes of its TensorFlow shards, and its pointer files."""
-        landmarks, bundles, pointers = set(), set(), set()
+    ) -> tuple[tuple[str, ...], frozenset[str], frozenset[str], frozenset[str]]:
+        """Returns the folder's layouts, its TensorFlow prefixes, its pointer files, and its folders of DCP shards."""
+        landmarks, bundles, pointers, metadata = set(), set(), set(), None
         with self._scan(parents) as dirents:
             for dirent in dirents:
                 if layouts.LANDMARKS.fullmatch(dirent.name):
@@ -210,11 +219,20 @@ class _FolderWalker:
                     bundles.add(shard[1])
                 elif dirent.name in layouts.POINTERS:
                     pointers.add(dirent.name)
+                if dirent.name == ".metadata" and dirent.is_file(follow_symlinks=False):
+                    metadata = _build_entry((*parents, dirent.name), EntryKind.EXTRA, dirent, None)
+        shard_folders: set[str] = set()
+        if metadata and not any(map(dcp.LAYOUT.landmarks.fullmatch, landmarks)):
+            for path in self.cache.read(metadata, torch_dcp.list_nested_files):
+                folder, _, name = path.rpartition("/")
+                if dcp.LAYOUT.landmarks.fullmatch(name) and folder.count("/") < MAX_DEPTH:
+                    landmarks.add(name)
+                    shard_folders.update("/".join((*parents, each)) for each in list_prefixes(folder))
         beside = {f"../{name}" for name in above.pointers}
         marks = layouts.match_folder(parents[-1] if parents else "", landmarks | beside) if landmarks else ()
         # The loader of such a save would have to be given a folder outside the root.
         marks = tuple(mark for mark in marks if parents or not LAYOUTS[mark].loads_parent)
-        return marks, frozenset(bundles), frozenset(pointers)
+        return marks, frozenset(bundles), frozenset(pointers), frozenset(shard_folders)
 
     def _find_older_saves(self, parents: tuple[str, ...], above: _Scope, *, is_a_save: bool) -> OlderSaves:
         if self.newest is None or above.is_matched or above.has_tensor_names:
@@ -247,7 +265,8 @@ class _FolderWalker:
         else:
             kind = self._classify(parts, dirent, scope) if not self.pattern or scope.is_matched else None
         if kind:
-            yield _build_entry(parts, kind, dirent, step, is_oldest=scope.is_oldest)
+            entry = _build_entry(parts, kind, dirent, step, is_oldest=scope.is_oldest)
+            yield replace(entry, is_nested=True) if "/".join(parts[:-1]) in scope.shard_folders else entry
 
     def _read_pointer_or_marker(self, parts: tuple[str, ...], dirent: DirEntry, scope: _Scope) -> FileEntry | None:
         """A trainer says how its saves stand with a marker, a pointer, or a hidden mark of completion."""

@@ -37,6 +37,7 @@ class FileEntry:
     step: int | None = None  # Only an entry that the pattern matches has a step.
     target: str = ""  # A pointer's target is kept as the pointer spells it.
     is_oldest: bool = False  # It is listed only so that newer saves can be compared with it.
+    is_nested: bool = False  # It lies in a subfolder that belongs to the save above, by that save's metadata.
     summary: FileSummary = field(default=FileSummary(), compare=False)  # It may be taken from a similar file.
 
     @property

@@ -1,6 +1,7 @@
 """In `torch.distributed.checkpoint`, a .distcp is `torch.save` zips back to back, and .metadata locates them."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from trainmedic.checkpoints.formats.base import (
     CheckResult,
     Corrupt,
     Format,
+    FormatError,
     Incomplete,
     IndexClaim,
     Unsupported,
@@ -83,6 +85,15 @@ def check_metadata(source: Readable, request: CheckRequest) -> CheckResult:
         is_zips = path.endswith(".distcp")
         claims[path] = IndexClaim(partial(_check_listed, sorted(slices), stale) if is_zips else None)
     return CheckResult(Verdict.UNCHECKED, "has no checksum", claims)
+
+
+def list_nested_files(metadata: Readable) -> frozenset[str]:
+    """Returns the data files that lie in subfolders, where s3torchconnector's prefix strategies put them."""
+    scanner = _MetadataScanner()
+    with suppress(FormatError):  # The file's own check reports this, if it is DCP's.
+        if metadata.read(0, 1) == b"\x80":
+            scanner.scan(as_stream(metadata.chunks(0, metadata.size)), _MAX_OPCODES)
+    return frozenset(path for path in scanner.slices if "/" in path)
 
 
 def has_tensor_at_start(metadata: Readable, tensor: str) -> bool:

@@ -14,6 +14,7 @@ from tests.unit.checkpoints.runs import SAMPLES, copy_sample, put
 from tests.unit.checkpoints.saves import cut, save, serialise, uses_torch
 from trainmedic.checkpoints.formats import torch_dcp
 from trainmedic.checkpoints.verifier import choose
+from trainmedic.cli.main import main
 
 pytestmark = uses_torch
 BINARY = b"\n\x0e\n\x05<unk>\x15\xfa\x00" * 50
@@ -229,6 +230,50 @@ def test_dcp_data_that_is_newer_than_its_metadata_is_not_verified(tmp_path):
     os.utime(copy_sample("torch_dcp", tmp_path) / "step-300/__1_0.distcp")
     entry = newest(tmp_path)
     assert (entry.verdict, "newer than the metadata" in entry.reason) == ("Unchecked", True)
+
+
+def save_nested_dcp(folder, prefixes):
+    """Writes each rank's file below a prefix, as the prefix strategies of s3torchconnector do."""
+    shutil.copytree(SAMPLES / "torch_dcp/step-300", folder, dirs_exist_ok=True)
+    metadata = pickle.loads((folder / ".metadata").read_bytes())
+    for info in metadata.storage_data.values():
+        info.relative_path = f"{prefixes[int(info.relative_path[2])]}/{info.relative_path}"
+    for rank, prefix in enumerate(prefixes):
+        os.renames(folder / f"__{rank}_0.distcp", folder / prefix / f"__{rank}_0.distcp")
+    (folder / ".metadata").write_bytes(pickle.dumps(metadata))
+
+
+PREFIXES = [("0000000000", "1000000000"), ("shard1/epoch_2", "shard2/epoch_2"), ("0000/epoch_1",) * 2, ("a0f3", "00b1")]
+
+
+@pytest.mark.parametrize("prefixes", PREFIXES)
+@pytest.mark.parametrize("fault", ["metadata", "shard", "flip"])
+def test_dcp_data_in_subfolders_belongs_to_the_metadata_above(tmp_path, prefixes, fault):
+    for step in (100, 200):
+        save_nested_dcp(tmp_path / f"step_{step}", prefixes)
+    assert summary(tmp_path) == [(f"step_{step}", "torch-dcp", f"step_{step}", "Verified") for step in (200, 100)]
+    shard = tmp_path / "step_200" / prefixes[1] / "__1_0.distcp"
+    if fault == "flip":
+        patch(shard, 1000, b"????")
+    else:
+        (shard if fault == "shard" else tmp_path / "step_200/.metadata").unlink()
+    report = choose(tmp_path)
+    assert (report.chosen.path, report.set_aside) == ("step_100", ("step_200",))
+
+
+@pytest.mark.parametrize("prefixes", PREFIXES)
+def test_a_dcp_save_with_subfolders_may_fill_the_root(tmp_path, prefixes, capsys):
+    save_nested_dcp(tmp_path, prefixes)
+    assert [row[1:] for row in summary(tmp_path)] == [("torch-dcp", "", "Verified")]
+    assert main(["verify", str(tmp_path)]) == 0
+    assert f"Resume from {tmp_path} (" in capsys.readouterr().out
+
+
+def test_metadata_in_the_root_hides_no_torn_save_that_it_does_not_name(tmp_path):
+    save_nested_dcp(tmp_path, PREFIXES[3])
+    (copy_sample("torch_dcp", tmp_path) / "step-300/.metadata").unlink()
+    assert ("step-300", "torch-dcp", "step-300", "Incomplete") in summary(tmp_path)
+    assert choose(tmp_path).chosen.path != "step-300"
 
 
 def test_dcp_metadata_of_another_save_is_not_resumed(tmp_path):
