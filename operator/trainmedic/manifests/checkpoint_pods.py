@@ -171,7 +171,7 @@ def _render_metadata(job: TrainingJob, template: Template, name: str, task: Help
 
 
 def _mount_beneath_root(mount: Json, writes: bool) -> Json:
-    kept = {key: mount[key] for key in ("name", "subPath") if key in mount}
+    kept: Json = {key: mount[key] for key in ("name", "subPath") if key in mount}
     if mount.get("mountPropagation", "None") != "None":  # What is mounted there later must show here too.
         kept["mountPropagation"] = "HostToContainer"
     path = f"{MOUNT_ROOT}{PurePosixPath('/', mount['mountPath'])}"
