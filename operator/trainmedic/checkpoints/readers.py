@@ -31,7 +31,8 @@ HEARTBEAT_INTERVAL = 5.0
 HEARTBEAT_TIMEOUT = 45.0
 _REQUEST = "request"
 _MAX_NOTE_BYTES = 1 << 14
-_PAUSES_PER_LOOK = 10
+_PAUSES_PER_LOOK = 10  # A leader that is reading spends at most a tenth of its time on heartbeats.
+_LEADER_POLLS_PER_INTERVAL = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +168,8 @@ class Leader:
         index: int | None = self._share.index
         while self._awaited:
             if index is None:
-                time.sleep((STORE_POLL_INTERVAL if verifier.root.is_remote else POLL_INTERVAL) / _PAUSES_PER_LOOK)
+                interval = STORE_POLL_INTERVAL if verifier.root.is_remote else POLL_INTERVAL
+                time.sleep(interval / _LEADER_POLLS_PER_INTERVAL)
             elif index in self._awaited:
                 self._awaited.remove(index)
                 self._beats.pop(index, None)
@@ -204,9 +206,8 @@ class Follower:
         self._location, self._pattern, self._index = location, pattern, index
         self._cap = BandwidthCap(max_bandwidth) if max_bandwidth else None
         root = open_storage(location)
-        self.pause = (
-            STORE_POLL_INTERVAL if root.is_remote else POLL_INTERVAL
-        )  # The caller waits this long between polls.
+        # The caller waits this long between polls.
+        self.pause = STORE_POLL_INTERVAL if root.is_remote else POLL_INTERVAL
         self._notes = _Notes(root)
         self._request: ReadRequest | None = None
         self._has_polled, self._read_bytes, self._due = False, 0, 0.0

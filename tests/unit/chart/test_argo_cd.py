@@ -52,7 +52,7 @@ def without_room():
         (lambda: running(**saving()).fail(BUG), "Progressing", "is verifying checkpoints"),
         (lambda: running().fail(BUG), "Healthy", "Attempt 2 is running"),
         (lambda: running().edit(suspend=True).settle(), "Suspended", "spec.suspend"),
-        (lambda: Driver(checkpoint={"path": "s3://a"}).settle(), "Degraded", "spec.checkpoint.path"),
+        (lambda: Driver(checkpoint={"path": "ftp://a"}).settle(), "Degraded", "spec.checkpoint.path"),
         (refused, "Degraded", "violates PodSecurity"),
         (failed, "Degraded", "UserError"),
         (succeeded, "Healthy", "Every worker finished"),

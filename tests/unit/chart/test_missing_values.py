@@ -51,7 +51,12 @@ def test_reusing_the_values_of_an_older_chart_is_refused(render):
     """`helm upgrade --reuse-values` puts the old chart's defaults in the place of the new chart's."""
     older = {key: value for key, value in DEFAULTS.items() if key not in ("sidecar", "crds")}
 
-    assert find_missing(render, defaults=older) == {"sidecar.enabled", "sidecar.pollInterval", "crds.install"}
+    assert find_missing(render, defaults=older) == {
+        "sidecar.enabled",
+        "sidecar.maxBandwidth",
+        "sidecar.pollInterval",
+        "crds.install",
+    }
 
 
 def test_every_key_that_has_a_default_is_checked(render):

@@ -180,6 +180,7 @@ def test_no_follower_opens_the_given_checkpoint_before_the_trainer_has(run, foll
 
 def test_a_long_verification_says_how_far_all_readers_have_got(run, follow, monkeypatch, capsys):
     monkeypatch.setattr(readers, "HEARTBEAT_INTERVAL", 0)
+    monkeypatch.setattr(readers, "_PAUSES_PER_LOOK", 0)
     follow(run, 1, 2)
     helper("verify", run, "--share=0/4", "--name=helper-1")
     reports = [TaskReport.decode(line) for line in capsys.readouterr().out.splitlines()[:-1]]

@@ -80,7 +80,7 @@ def test_each_checkpoint_is_read_once_newest_first_and_not_again_after_a_restart
     assert all(size < count < size * 1.3 for count in reads.values())
     reads.clear()
     assert Sidecar(run).steps_after(2) == (2, [])
-    assert sum(reads.values()) < 10_000
+    assert sum(reads.values()) < size / 100  # A header is read past the cache, in whole blocks.
 
 
 def test_a_paused_save_is_not_read_in_full_or_called_bad(run, sidecar, monkeypatch):

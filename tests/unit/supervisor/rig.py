@@ -16,8 +16,10 @@ _START = f"import sys; sys.path.insert(0, {str(REPOSITORY / 'operator')!r}); imp
 
 
 def in_container(command, variables):
+    """As under a container runtime, no signal is ignored, even if the tests run in the background."""
     settings = [f"{name}={value}" for name, value in variables.items()]
-    return [*UNSHARE, "sh", "-c", 'mount -t tmpfs shm /dev/shm && exec env -i "$@"', "sh", *settings, *command]
+    script = 'mount -t tmpfs shm /dev/shm && exec env --default-signal -i "$@"'
+    return [*UNSHARE, "sh", "-c", script, "sh", *settings, *command]
 
 
 class Container:
