@@ -259,6 +259,18 @@ def test_the_sidecar_seals_each_save_once_and_outlasts_the_store(store, monkeypa
     assert len(store.client.list(".trainmedic/seals").collect()) == 1
 
 
+def test_the_sidecar_names_a_rejected_save_until_it_is_saved_again(s3):
+    for step in (100, 200):
+        s3.put(f"ckpt_{step}.pt", state(step))
+    s3.put("ckpt_200.pt", state(200)[:-100])
+    s3.roll_back(s3.helper("verify"))
+    sidecar = Sidecar(s3.url)
+    s3.put("ckpt_300.pt", state(300))
+    assert sidecar.kept_up_after(5).left_in_place == "ckpt_200.pt"
+    s3.put("ckpt_200.pt", state(200))
+    assert sidecar.kept_up_after(5).left_in_place == ""
+
+
 def test_the_sidecar_warns_of_a_lone_file_until_the_bucket_keeps_versions(s3, minio):
     sidecar = Sidecar(s3.url)
     s3.put("last.pt", state(100))

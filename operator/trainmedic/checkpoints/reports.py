@@ -234,6 +234,7 @@ class SidecarReport:
     diverged: CheckpointInfo | None = None  # This is the attempt's newest save, if its weights are no longer finite.
     attempt: int | None = None  # A sidecar that outlives attempts says which one this is about.
     reading: Reading | None = None
+    left_in_place: str = ""  # A rollback has rejected this and could not move it, and it has not been saved again.
 
     def encode(self) -> str:
         """Returns one line that fits MAX_ENCODED_BYTES. Reasons are shortened before checkpoints are dropped."""
@@ -265,6 +266,7 @@ class SidecarReport:
                 attempt=_parse_number(fields.get("attempt"), below=2**31),
                 behind=_parse_optional_info(fields.get("behind")),
                 diverged=_parse_optional_info(fields.get("diverged")),
+                left_in_place=expect(fields.get("left_in_place", ""), str),
             )
         if report.good and report.good.verdict not in RESUMABLE_VERDICTS:
             raise ValueError(f"a checkpoint that is {report.good.verdict} is not good")
@@ -279,6 +281,7 @@ class SidecarReport:
             bad=tuple(info.with_reason_cut_to(limit) for info in self.bad[:count]),
             problem=sanitize(self.problem, 2 * limit),
             at_risk=sanitize(self.at_risk, 2 * limit),
+            left_in_place=sanitize(self.left_in_place, 150),
             removed=tuple(sanitize(path, 160) for path in self.removed[-MAX_REMOVED:]),
             behind=self.behind.with_reason_cut_to(limit) if self.behind else None,
             diverged=self.diverged.with_reason_cut_to(limit) if self.diverged else None,

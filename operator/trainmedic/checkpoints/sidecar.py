@@ -145,7 +145,7 @@ class CheckpointWatcher:
         )
         self._unversioned = ""
         self._checkpoints: list[Checkpoint] = []
-        self._missing = False
+        self._missing, self._left_in_place = False, ""
         self._listing_problem = ""
         self._last_good: _LastGood | None = None
         # Another thread reads these, so each is replaced and never changed.
@@ -229,6 +229,7 @@ class CheckpointWatcher:
         try:
             found = self._verifier.find()
             self._missing = not found and not self._verifier.root.exists("")  # An empty prefix lists without error.
+            self._left_in_place = next(iter(self._verifier.rejections.list_in_place()), "")
             return found
         except FileNotFoundError:
             if self._verifier.root.exists(""):
@@ -419,6 +420,7 @@ class CheckpointWatcher:
             removed=self._keeper.removed if self._keeper else (),
             behind=self._tracked[behind.path].info if behind else None,
             diverged=diverged,
+            left_in_place=self._left_in_place,
         )
 
     def _choose_good(self, newest: Checkpoint | None) -> CheckpointInfo | None:

@@ -14,6 +14,7 @@ from trainmedic.explain.model import NextStep, NodeSummary
 from trainmedic.lifecycle.checkpoint_status import get_risk
 from trainmedic.lifecycle.kept_pods import RESTARTS_IN_PLACE
 from trainmedic.lifecycle.states.validating import read_valid_templates
+from trainmedic.manifests.volumes import is_url
 from trainmedic.util.text import format_short_time
 
 NOT_SEEN = "NotSeen"
@@ -144,6 +145,8 @@ def _advise_after_failure(job: TrainingJob, reason: str, commands: CommandBuilde
             yield advise_on_incident(job, commands, "For the failure itself: ")
         rights = ", and that the trainer's user can read it" if reason == Reason.CHECKPOINT_UNREADABLE else ""
         text = f"Check the folder{rights}. Where its volume is mounted:"
+        if is_url(job.spec.checkpoint.path):
+            text = "Check the bucket, and the endpoint and credentials in the template. With the same variables set:"
         yield _make_step(text, commands.verify(job.spec.checkpoint.path, job.spec.checkpoint.pattern))
     yield _make_step("Once that is mended, revive the job. It gets fresh budgets, and keeps its overrides:", retry)
 
@@ -169,7 +172,7 @@ def _advise_on_wait(reason: str, commands: CommandBuilder) -> NextStep | None:
             "Wait for the other job, or give this one a folder of its own.", edit
         ),
         Reason.CHECKPOINT_UNREADABLE: _make_step(
-            "Check the volume: the job stops if it stays unreadable.", describe_job
+            "Check the volume or the store: the job stops if it stays unreadable.", describe_job
         ),
         Reason.STUCK_TERMINATING: _make_step(
             "Look at that pod's node. Forcing the deletion of a pod that still writes can damage a checkpoint.",

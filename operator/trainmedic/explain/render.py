@@ -23,6 +23,7 @@ from trainmedic.explain.advice import FINISHED_PHASES
 from trainmedic.explain.commands import PATCH_FLAG
 from trainmedic.explain.model import AttemptSummary, JobReport, TimeSummary
 from trainmedic.explain.spec_patch import format_yaml
+from trainmedic.manifests.volumes import is_url
 from trainmedic.util.text import format_count, format_seconds, format_short_time, format_table, sanitize
 
 MARGIN = 12
@@ -342,6 +343,8 @@ def _write_checkpoints(layout: TextLayout, report: JobReport, now: datetime, lim
 def _describe_resume(attempt: AttemptSummary, given: CheckpointRef) -> str:
     if attempt.resume_result is ResumeResult.OPENED:
         return f"Attempt {attempt.attempt} resumed {_describe_checkpoint(given)}"
+    if attempt.resume_result is None and is_url(given.path):  # No open can be seen in a store.
+        return f"Attempt {attempt.attempt} was given {_describe_checkpoint(given)}"
     seen = {
         ResumeResult.OPENED_ANOTHER: f"but opened {attempt.opened and attempt.opened.path}",
         ResumeResult.STEPS_WENT_BACK: "and opened it, but then saved a lower step",

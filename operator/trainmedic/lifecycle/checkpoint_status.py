@@ -11,7 +11,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from trainmedic.api.constants import WORKER
+from trainmedic.api.constants import WORKER, Verdict
 from trainmedic.api.core import ContainerState
 from trainmedic.api.history import ResumeResult
 from trainmedic.api.pod_template import SpecError
@@ -102,6 +102,7 @@ def record_sidecar_report(run: JobRun) -> None:
         record_latest(run, report.good, folder)
         clear_risk(run, Risk.FOLDER_NOT_FOUND)
         if not find_bad_save_in_place(run.status, report.good.step):
+            _warn_of_skipped_step(run, report, folder)
             clear_risk(run, Risk.ROLLBACK_REFUSED)
     # NoCopy and StepsWentBack would otherwise take turns in the one condition, with an Event each time.
     if get_risk(run.status) != Risk.STEPS_WENT_BACK and (report.good or report.at_risk):
@@ -177,6 +178,20 @@ def find_bad_save_in_place(status: TrainingJobStatus, good_step: int | None) -> 
         return None
     bad = status.rejected_checkpoints[-1]
     return None if bad.step is not None and good_step is not None and bad.step <= good_step else bad
+
+
+def _warn_of_skipped_step(run: JobRun, report: SidecarReport, folder: str) -> None:
+    """A trainer that went on from the good save writes the rejected step again, unless it saves by the clock."""
+    bad = find_bad_save_in_place(run.status, None)
+    # An incomplete save does not load at all.
+    if not (bad and report.left_in_place) or bad.verdict is Verdict.INCOMPLETE:
+        return
+    if join_path(folder, report.left_in_place).startswith(bad.path):
+        message = (
+            f"The job has passed step {bad.step} without saving it again, so it may have loaded {bad.path}, which is "
+            f"{bad.verdict}. Unless the script loads $RESUME_FROM, delete it and all later saves, and run again"
+        )
+        run.warn("RejectedSaveMayBeLoaded", message)
 
 
 def _report_missing_folder(run: JobRun, folder: str) -> None:

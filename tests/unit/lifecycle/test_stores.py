@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.unit.lifecycle.driver import EMPTY, VICTIM, Driver, good, running
+from tests.unit.lifecycle.driver import EMPTY, VICTIM, Driver, entry, good, running
 from tests.unit.lifecycle.test_any_sequence import UNLOADABLE
-from trainmedic.checkpoints.reports import RollbackReport
+from tests.unit.lifecycle.test_sidecar import says, verified
+from trainmedic.checkpoints.reports import RollbackReport, SidecarReport
 
 RUN = "s3://bucket/team/run"
 SAVING = {"checkpoint": {"path": f"{RUN}/"}}
@@ -16,8 +17,8 @@ def risk(driver):
     return next(each for each in driver.status.conditions if each.type == "CheckpointAtRisk")
 
 
-def past_a_rejected_save():
-    driver = running(**SAVING).fail(VICTIM).report(good(100, 200)).report(good(100, 200))
+def past_a_rejected_save(driver=None):
+    driver = (driver or running(**SAVING)).fail(VICTIM).report(good(100, 200)).report(good(100, 200))
     return driver.report(RollbackReport(left_in_place="ckpt_200.pt"))
 
 
@@ -29,6 +30,18 @@ def test_the_trainer_is_given_a_url_and_nothing_is_said_to_have_moved():
     assert [(each.path, each.moved_to) for each in driver.status.rejected_checkpoints] == [(f"{RUN}/ckpt_200.pt", None)]
     assert (driver.told("CheckpointSetAside"), risk(driver).status) == ([], "True")
     assert risk(driver.fail(VICTIM).report(good(200))).status == "False"
+
+
+@pytest.mark.parametrize(
+    ("step", "left_in_place", "warnings"),
+    [(100, "ckpt_200.pt", []), (300, "", []), (300, "ckpt_200.pt", ["RejectedSaveMayBeLoaded"])],
+)
+def test_a_job_that_passes_the_rejected_step_without_saving_it_keeps_a_warning(step, left_in_place, warnings):
+    report = SidecarReport.decode(SidecarReport(entry(step), left_in_place=left_in_place).encode())
+    driver = says(says(past_a_rejected_save(verified(**SAVING)), report), report)
+
+    assert [each.reason for each in driver.status.warnings] == warnings
+    assert len(driver.told("RejectedSaveMayBeLoaded")) == len(warnings)
 
 
 def test_a_script_that_loads_the_rejected_save_is_stopped_and_no_node_is_blamed():
