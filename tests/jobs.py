@@ -64,6 +64,10 @@ class Job:
         log = self.whole_log(names[0].removeprefix(f"{self.name}-") if names else replica)
         if "[trainmedic]" not in log:
             return log
+        # The runtime orders the two streams as it reads them, so output may precede the line that announces it.
+        log = re.sub(
+            r"\A(.*?)^(\[trainmedic\] Attempt \d+ starts[^\n]*\n)", r"\2\1", log, flags=re.DOTALL | re.MULTILINE
+        )
         own = re.split(r"\[trainmedic\] Attempt \d+ starts", log)
         starts = ["", *re.findall(r"\[trainmedic\] Attempt (\d+) starts", log)]
         lines = dict(zip(starts, own, strict=True)).get(attempt, "").splitlines(keepends=True)[1:]

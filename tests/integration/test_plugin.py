@@ -152,7 +152,7 @@ def test_kept_logs_refusals_and_names(kubectl, tenant, command, capsys, monkeypa
     assert json.loads(command("explain", "job", "--logs", "--attempt=1", "-ojson")[1])["pod"] == "job-worker-0-1"
 
     assert f"no TrainingJob named 'gone' in the namespace {kubectl.namespace}" in complaint("gone")
-    assert "no TrainingJob named 'job/status'" in complaint("job/status")
+    assert 'cannot get resource "watchedjobs"' in complaint("job/status")
     assert 'in the namespace "default"' in complaint("job", "-n", "default")
     as_admin = command("explain", "job", "--context=trainmedic", "-n", kubectl.namespace, "-o", "json")
     assert json.loads(as_admin[1])["next"][-1]["commands"][0].endswith(" --context=trainmedic")

@@ -97,7 +97,9 @@ class LogReader:
                 classify = partial(classifier.classify, tail or (), termination, pod=target.pod, node=target.node)
                 diagnosis = await logs.run_in_thread(classify) if tail else classify()
                 is_clean_exit = termination.exit_code == 0 and not diagnosis.has_fatal_end
-                if tail is None or diagnosis.has_training_output or is_clean_exit:
+                if tail is None:
+                    return replace(diagnosis, is_unanswered=bool(target.container))
+                if diagnosis.has_training_output or is_clean_exit:
                     return diagnosis
                 size, lines = sum(map(len, tail)), sum(chunk.count(b"\n") for chunk in tail)
                 if size < TAIL_BYTES and lines < count - _SPLIT_LINES:  # The tail is the whole log.

@@ -89,6 +89,7 @@ class PodDiagnosis:
     has_training_output: bool = False  # The cause cannot lie in an earlier, unread part of the log.
     idle_rank: int | None = None  # This rank was in no collective while another rank's timed out.
     gap: str = ""  # This sentence says what part of the log is missing.
+    is_unanswered: bool = False  # The log was asked for, and the pod's kubelet did not give it.
 
     @property
     def failure_class(self) -> FailureClass:

@@ -34,6 +34,8 @@ from trainmedic.util.text import sanitize
 
 # A victim often exits before the culprit does, so a diagnosis that could be a victim's waits this long for the others.
 PEER_EXIT_TIMEOUT = timedelta(seconds=15)
+# A node that goes down may close its connections at once, and Kubernetes takes 50 s to mark it not ready.
+SILENT_NODE_TIMEOUT = timedelta(seconds=60)
 AGENT_REPORT_TIMEOUT = timedelta(seconds=3)
 # A tenant writes the supervisors' reports, so whatever goes from them into status is bounded.
 _MAX_LINE, _MAX_FRAME, _MAX_FRAMES, _MAX_RANK = 500, 120, 13, 2**31
@@ -60,7 +62,7 @@ async def diagnose_failure(run: JobRun) -> None:
     diagnosis = diagnose(findings, has_settled=since + PEER_EXIT_TIMEOUT <= run.now)
     if silent:
         diagnosis, since = _add_silent_failure(run, silent, diagnosis, findings), silent.worked_until or silent.since
-    elif _wait_for_more_evidence(run, diagnosis, targets, since):
+    elif _wait_for_more_evidence(run, diagnosis, from_logs, since):
         return
 
     culprit = next((pod for pod in run.gang_pods.active if pod.name == diagnosis.pod), None)
@@ -97,10 +99,12 @@ async def _examine_logs(run: JobRun, targets: Sequence[LogTarget]) -> list[PodDi
     return [known[each] for each in sorted(targets, key=lambda each: each.termination.running)]
 
 
-def _wait_for_more_evidence(run: JobRun, diagnosis: Diagnosis, targets: Sequence[LogTarget], since: datetime) -> bool:
-    if FAILURE_POLICY[diagnosis.failure_class].may_be_a_consequence and any(
-        each.termination.running for each in targets
-    ):
+def _wait_for_more_evidence(run: JobRun, diagnosis: Diagnosis, pods: Sequence[PodDiagnosis], since: datetime) -> bool:
+    running = [each for each in pods if each.termination.running]
+    silent = next((each for each in running if each.is_unanswered), None)
+    if diagnosis.failure_class is FailureClass.PEER_LOST and silent:
+        timeout, awaited = SILENT_NODE_TIMEOUT, f"word of {silent.node}, which does not answer"
+    elif FAILURE_POLICY[diagnosis.failure_class].may_be_a_consequence and running:
         timeout, awaited = PEER_EXIT_TIMEOUT, "the others to show whether it is the cause"
     elif is_possible_node_fault(diagnosis.failure_class, diagnosis.signature) and has_live_agent(run, diagnosis.node):
         timeout, awaited = AGENT_REPORT_TIMEOUT, f"any finding of the agent on {diagnosis.node}"
