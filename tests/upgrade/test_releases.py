@@ -52,8 +52,7 @@ def release(cluster):
     log = controller_logs(release)
     print(log)
     release.helm("uninstall", "trainmedic")
-    release("delete", "crd", "trainingjobs.trainmedic.io", "nodehealths.trainmedic.io")
-    release("delete", "crd", "watchedjobs.trainmedic.io", "--ignore-not-found")
+    release("delete", f"--filename={REPOSITORY / 'crds'}", "--ignore-not-found")
     assert "Traceback" not in log
 
 
