@@ -15,15 +15,7 @@ def build_crds() -> list[Json]:
         TrainingJob,
         {"plural": "trainingjobs", "shortNames": ["tj"]},
         "Namespaced",
-        [
-            _build_column("Phase", "string", ".status.phase"),
-            _build_column("Attempt", "integer", ".status.attempt"),
-            _build_column("Last failure", "string", ".status.lastFailure"),
-            _build_column("Checkpoint step", "integer", ".status.latestCheckpoint.step"),
-            _build_column("Age", "date", ".metadata.creationTimestamp"),
-            _build_column("Reason", "string", f"{_RUNNING}.reason"),
-            _build_column("Message", "string", f"{_RUNNING}.message") | {"priority": 1},
-        ],
+        _list_job_columns(_build_column("Checkpoint step", "integer", ".status.latestCheckpoint.step")),
     )
     job["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = [
         {
@@ -60,17 +52,21 @@ def build_crds() -> list[Json]:
         WatchedJob,
         {"plural": "watchedjobs", "shortNames": ["wj"]},
         "Namespaced",
-        [
-            _build_column("Workload", "string", ".spec.job"),
-            _build_column("Phase", "string", ".status.phase"),
-            _build_column("Attempt", "integer", ".status.attempt"),
-            _build_column("Last failure", "string", ".status.lastFailure"),
-            _build_column("Age", "date", ".metadata.creationTimestamp"),
-            _build_column("Reason", "string", f"{_RUNNING}.reason"),
-            _build_column("Message", "string", f"{_RUNNING}.message") | {"priority": 1},
-        ],
+        [_build_column("Workload", "string", ".spec.job"), *_list_job_columns()],
     )
     return [job, node, record, watched]
+
+
+def _list_job_columns(*own: Json) -> list[Json]:
+    return [
+        _build_column("Phase", "string", ".status.phase"),
+        _build_column("Attempt", "integer", ".status.attempt"),
+        _build_column("Last failure", "string", ".status.lastFailure"),
+        *own,
+        _build_column("Age", "date", ".metadata.creationTimestamp"),
+        _build_column("Reason", "string", f"{_RUNNING}.reason"),
+        _build_column("Message", "string", f"{_RUNNING}.message") | {"priority": 1},
+    ]
 
 
 def _build_column(name: str, kind: str, path: str) -> Json:

@@ -173,6 +173,11 @@ class Template(Model):
         mounted = [mount.name for mount in self.trainer.volume_mounts if str(mount.path) == SHARED_MEMORY_PATH]
         return next((volume for volume in self.spec.volumes if volume.name in mounted), None)
 
+    @property
+    def has_own_shared_memory(self) -> bool:
+        volume = self.shared_memory_volume
+        return volume.empty_dir is not None if volume else not self.spec.host_ipc
+
 
 def read_template(written: Json, path: str = "spec.template") -> Template:
     source = _without_nulls(written)

@@ -26,6 +26,9 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+FINISHED_PHASES = (Phase.SUCCEEDED, Phase.FAILED)
+
+
 class Condition(Model):
     type: str
     """Running, Suspended, Succeeded, Failed, RestartsInPlace, Stalled, Straggling, or CheckpointAtRisk."""

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import aiohttp
@@ -12,7 +12,7 @@ import click
 
 from trainmedic.api.constants import INDEX_LABEL, JOB_LABEL, ROLE_LABEL, WORKER
 from trainmedic.api.core import Pod, read_pod
-from trainmedic.api.status import Phase
+from trainmedic.api.status import FINISHED_PHASES
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.watchedjob import WorkloadJob
 from trainmedic.cli.cluster import (
@@ -61,7 +61,7 @@ async def _print_logs(cluster: ClusterSession, name: str, attempt: int | None, r
     if attempt and attempt > job.status.attempt:
         raise UsageError(f"{job.metadata.name} has not got as far as attempt {attempt}")
     printer = _Printer(cluster, (rank or 0) // ranks_in_a_pod, attempt, rank)
-    while follow and job.status.phase not in (Phase.SUCCEEDED, Phase.FAILED):
+    while follow and job.status.phase not in FINISHED_PHASES:
         # A stream is cut after a while, and a pod may go at any time.
         with suppress(TimeoutError, aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
             await printer.print_pods(job, follow=True)
@@ -78,10 +78,11 @@ class _Printer:
     index: int
     attempt: int | None
     rank: int | None
-    has_found_log: bool = False
+    _printed_until: dict[str, bytes] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self._printed_until: dict[str, bytes] = {}
+    @property
+    def has_found_log(self) -> bool:
+        return bool(self._printed_until)
 
     async def print_pods(self, job: TrainingJob, *, follow: bool) -> None:
         """A rank has two pods while the one that failed is kept beside its replacement."""
@@ -106,10 +107,7 @@ class _Printer:
             if time > since and (shown := lines.show(text)) is not None:
                 if pod.uid not in self._printed_until:
                     print(sanitize(f"==> {pod.name} <=="), file=sys.stderr, flush=True)
-                self._printed_until[pod.uid], self.has_found_log = (
-                    max(time, self._printed_until.get(pod.uid, b"")),
-                    True,
-                )
+                self._printed_until[pod.uid] = max(time, self._printed_until.get(pod.uid, b""))
                 print_text(shown)
                 sys.stdout.flush()
 

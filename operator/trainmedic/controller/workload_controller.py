@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from trainmedic.api.base import Json, describe_errors
 from trainmedic.api.constants import API_VERSION, HEALING_LABEL, RECORD_LABEL
 from trainmedic.api.node_health import Suspicion
-from trainmedic.api.status import Phase
+from trainmedic.api.status import FINISHED_PHASES, Phase
 from trainmedic.api.trainingjob import HealingMode
 from trainmedic.api.watchedjob import (
     WatchedJob,
@@ -101,7 +101,7 @@ class WorkloadReconciler:
         references = [each.workload for each in self.workloads.list_owners(key) if each.workload]
         reference = references[-1] if references else record.spec.workload if record else None
         kind = self.workloads.kinds.find(reference) if reference else None
-        if record and reference and record.status.phase in machine.FINISHED and reference == record.spec.workload:
+        if record and reference and record.status.phase in FINISHED_PHASES and reference == record.spec.workload:
             await self._publish(key, record)
             self._forget(key)
             return None
@@ -237,7 +237,7 @@ class WorkloadReconciler:
         members, kind = run.workload.members, run.workload.kind
         is_steady = run.status.phase is Phase.RUNNING and all(each.is_live and not each.endings for each in members)
         # A Ray cluster goes on running after its job has ended.
-        if run.status.phase not in machine.FINISHED and not (members and is_steady and not kind.through):
+        if run.status.phase not in FINISHED_PHASES and not (members and is_steady and not kind.through):
             quiet = run.now - self.workloads.changed_at.get(key, run.now - 2 * LONGEST_POLL)
             run.requeue(datetime.now(UTC) + min(max(quiet / 2, FIRST_POLL), LONGEST_POLL))
         return run.requeue_at

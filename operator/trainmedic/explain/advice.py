@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from trainmedic.api.constants import OWNER_LABEL, STALLED, Reason
 from trainmedic.api.history import RemedyResult
 from trainmedic.api.pod_template import SpecError
-from trainmedic.api.status import Phase
+from trainmedic.api.status import FINISHED_PHASES, Phase
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import NextStep, NodeSummary
@@ -18,7 +18,6 @@ from trainmedic.manifests.volumes import is_url
 from trainmedic.util.text import format_short_time
 
 NOT_SEEN = "NotSeen"
-FINISHED_PHASES = (Phase.SUCCEEDED, Phase.FAILED)
 _CONTROLLER_SELECTOR = "app.kubernetes.io/name=trainmedic,app.kubernetes.io/component=controller"
 _STOPPED_BY_AN_INCIDENT = (Reason.USER_ERROR, Reason.REMEDIES_EXHAUSTED, Reason.BUDGET_EXHAUSTED)
 

@@ -18,8 +18,7 @@ from trainmedic.api.constants import WORKER, FailureClass
 from trainmedic.api.history import AttemptOutcome, RemedyResult, ResumeResult, seconds_between
 from trainmedic.api.node_health import Suspicion
 from trainmedic.api.recovery import CheckpointRef
-from trainmedic.api.status import MAX_VICTIMS, Incident, Overrides, Phase, RejectedCheckpoint
-from trainmedic.explain.advice import FINISHED_PHASES
+from trainmedic.api.status import FINISHED_PHASES, MAX_VICTIMS, Incident, Overrides, Phase, RejectedCheckpoint
 from trainmedic.explain.commands import PATCH_FLAG
 from trainmedic.explain.model import AttemptSummary, JobReport, TimeSummary
 from trainmedic.explain.spec_patch import format_yaml

@@ -1,13 +1,12 @@
 """Gives a job's first attempt the remedies that have worked for a like job in its namespace."""
 
+from trainmedic.api.constants import MAX_NAME_LENGTH
 from trainmedic.api.status import Overrides, Remembered
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.remedies.base import FailureContext
 from trainmedic.healing.remembering import name_record, recall
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.util.text import sanitize
-
-_MAX_JOB_NAME = 63
 
 
 async def take_remembered_remedies(run: JobRun) -> None:
@@ -23,7 +22,7 @@ async def take_remembered_remedies(run: JobRun) -> None:
         headroom = await run.cluster.read_quota_headroom(run.job, role) if needs_headroom else QuotaHeadroom()
         new = FailureContext(run.spec, template, Overrides(), list(run.nodes.values()), role=role, headroom=headroom)
         if (overrides := recall(record, new, run.now)) != Overrides():
-            job = sanitize(record.spec.job, _MAX_JOB_NAME)
+            job = sanitize(record.spec.job, MAX_NAME_LENGTH)
             taken = Remembered(role=role, job=job, record=record.metadata.name, overrides=overrides)
             status = run.status
             run.intervene(

@@ -7,7 +7,7 @@ the latest attempt. `status.recovery` is present between attempts, and its field
 from enum import StrEnum
 
 from trainmedic.api.constants import Reason
-from trainmedic.api.status import Phase, TrainingJobStatus
+from trainmedic.api.status import FINISHED_PHASES, Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
 
 
@@ -126,4 +126,4 @@ def has_reason_of(status: TrainingJobStatus, state: State) -> bool:
 
 
 def is_attempt_over(status: TrainingJobStatus) -> bool:
-    return status.recovery is not None or status.phase in (Phase.SUCCEEDED, Phase.FAILED)
+    return status.recovery is not None or status.phase in FINISHED_PHASES

@@ -185,9 +185,8 @@ def add_sidecar(pod: Json, sidecar: Json, task: Task | None) -> None:
 
 
 def render_supervised_launch(job: TrainingJob, template: Template, replica: ReplicaId) -> Launch:
-    gang, checkpoint, volume = job.status.gang, job.status.checkpoint, template.shared_memory_volume
+    gang, checkpoint = job.status.gang, job.status.checkpoint
     assert gang is not None
-    is_own = volume.empty_dir is not None if volume else not template.spec.host_ipc
     # What a trainer does with a store's objects shows in no open file.
     folder = gang.folder if gang.folder and not is_url(gang.folder) else ""
     given = checkpoint.path if checkpoint and folder else ""
@@ -196,7 +195,7 @@ def render_supervised_launch(job: TrainingJob, template: Template, replica: Repl
         folder=folder,
         checkpoint=given,
         waits_for_sidecar=gang.sidecar and bool(given) and replica == ReplicaId(WORKER, 0),
-        clears_shared_memory=is_own and not _list_companions(template),
+        clears_shared_memory=template.has_own_shared_memory and not _list_companions(template),
     )
 
 

@@ -40,9 +40,9 @@ def join_path(folder: str, path: str) -> str:
 
 def find_checkpoint_mounts(checkpoint: CheckpointSpec, template: Template) -> list[Json]:
     """Returns the trainer's mount that holds the folder, and then any inside the folder, as they are written."""
-    if is_url(parse_checkpoint_folder(checkpoint)):
+    if is_url(location := parse_checkpoint_folder(checkpoint)):
         return []
-    folder = PurePosixPath(parse_checkpoint_folder(checkpoint))
+    folder = PurePosixPath(location)
     mounts = template.trainer.volume_mounts
     around = [mount for mount in mounts if folder.is_relative_to(mount.path)]
     if not around:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from trainmedic.api.constants import Reason
 from trainmedic.api.history import MAX_HISTORY, RemedyKind
 from trainmedic.api.recovery import Recovery
-from trainmedic.api.status import Overrides, Phase
+from trainmedic.api.status import FINISHED_PHASES, Overrides, Phase
 from trainmedic.api.trainingjob import HealingMode
 from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, NO_PODS, WORKLOAD_FAILED
 from trainmedic.healing.overrides import digest_settings, drop_edited_overrides, find_edited_settings
@@ -30,7 +30,6 @@ from trainmedic.workloads.failures import (
 from trainmedic.workloads.members import Member
 from trainmedic.workloads.run import WatchRun
 
-FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
 # An owner takes a moment to start its next pod, or to say that the last one was the last.
 IDLE_TIMEOUT = timedelta(minutes=1)
 # An owner that cannot be read must not keep the other workloads of its namespace from ending.
@@ -39,7 +38,7 @@ LOOKUP_TIMEOUT = timedelta(minutes=1)
 
 async def reconcile(run: WatchRun) -> None:
     """Records at most one incident, since each has a log that must be stored first. The write brings the next."""
-    if run.status.phase in FINISHED:
+    if run.status.phase in FINISHED_PHASES:
         return
     _say_that_nothing_is_healed(run)
     _drop_edited_suggestions(run)
@@ -110,7 +109,7 @@ def _follow_owner(run: WatchRun) -> None:
     if is_open and not run.gang.running_since and started and not waiting:
         _mark_started(run, current, max(each.started or run.now for each in started))
 
-    if state.phase in FINISHED:
+    if state.phase in FINISHED_PHASES:
         if not _wait_for_late_failures(run):
             _finish(run, started if is_open else [])
         return

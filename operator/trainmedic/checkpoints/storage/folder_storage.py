@@ -11,9 +11,8 @@ from trainmedic.checkpoints.storage import file_reader, folders
 from trainmedic.checkpoints.storage.base import DRAFT_PREFIX, DirEntry, Reader, Status, Storage
 
 _POINTER_DRAFT = ".trainmedic-draft"
-_MIN_UNCACHED_BYTES = (
-    8 << 20
-)  # A direct read first waits for the file to reach the disk, which a small one is not worth.
+# A direct read first waits for the file to reach the disk, which a small one is not worth.
+_MIN_UNCACHED_BYTES = 8 << 20
 
 
 class FolderStorage(Storage):

@@ -18,7 +18,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from trainmedic.api.constants import STALLED, STRAGGLING, FailureClass, Reason, Verdict
 from trainmedic.api.goodput import TimeSpent, compute_time_spent
 from trainmedic.api.history import RemedyKind, RemedyResult
-from trainmedic.api.status import Phase, RejectedCheckpoint, TrainingJobStatus
+from trainmedic.api.status import FINISHED_PHASES, Phase, RejectedCheckpoint, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.watchedjob import AWAITING_RESTART, WORKLOAD_FAILED
 from trainmedic.controller.cache import Cache, JobKey
@@ -327,7 +327,7 @@ class JobCounters:
 
 
 def _get_end_reason(before: TrainingJobStatus, after: TrainingJobStatus) -> str | None:
-    if after.phase is before.phase or after.phase not in (Phase.SUCCEEDED, Phase.FAILED):
+    if after.phase is before.phase or after.phase not in FINISHED_PHASES:
         return None
     return reason_of(after) if after.phase is Phase.FAILED else Phase.SUCCEEDED.value
 

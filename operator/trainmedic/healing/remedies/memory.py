@@ -73,14 +73,14 @@ def grow_shared_memory(failure: FailureContext) -> RemedyStep | Exhausted | None
 
 def fit_memory(failure: FailureContext, wanted: Overrides) -> Overrides:
     """Adds as much of another job's memory and /dev/shm as this one's limits, quota and nodes allow."""
-    overrides, now, volume = failure.overrides, _get_effective_memory(failure), failure.template.shared_memory_volume
+    overrides, now = failure.overrides, _get_effective_memory(failure)
     size = parse_bytes(wanted.memory_limit or wanted.memory_request or 0)
     if now.size and (added := min(size - now.size, _compute_headroom(failure, now)[0])) > 0:
         overrides, now = (
             _add_memory(overrides, now, added),
             _Memory(now.request + added, now.limit and now.limit + added),
         )
-    is_own = volume.empty_dir is not None if volume else not failure.template.spec.host_ipc
+    is_own = failure.template.has_own_shared_memory
     bounds = (wanted.shared_memory or 0, failure.spec.healing.limits.shared_memory, *filter(None, [now.limit]))
     shared, own = min(map(parse_bytes, bounds)), _get_shared_memory(failure)
     return overrides.replace(shared_memory=format_bytes(shared)) if is_own and own and shared > own else overrides
