@@ -115,11 +115,16 @@ def test_the_trainer_sees_what_it_would_see_without_the_supervisor(kubectl):
 
 
 def test_a_peer_that_ignores_sigterm_does_not_cost_its_grace_period_and_a_kill_adds_no_memory(kubectl):
-    fail = 'sleep 3; [ "$TRAINMEDIC_ATTEMPT" = 1 ] && kill -9 $$$$; exit 42'
+    volume, gate = claim(kubectl), "/data/fail-$TRAINMEDIC_ATTEMPT"
+    fail = f"until [ -e {gate} ]; do sleep 0.2; done; {FIRST_ATTEMPT} && kill -9 $$$$; exit 42"
     script = f"[ $TRAINMEDIC_ATTEMPT = 3 ] && exit; if [ $RANK = 0 ]; then {fail}; fi; trap '' TERM; sleep 999"
-    trainer, pod = {"resources": {"limits": {"memory": "64Mi"}}}, {"terminationGracePeriodSeconds": 900}
+    trainer = MOUNTS | {"resources": {"limits": {"memory": "64Mi"}}}
+    pod = VOLUMES | {"terminationGracePeriodSeconds": 900}
     healing = {"rules": [{"exitCodes": [42], "class": "ThreadExhaustion"}]}
     job = apply(kubectl, manifest("job", script, trainer, pod, replicas=2, healing=healing))
+    for attempt in (1, 2):  # A peer that has not started yet would be replaced.
+        job.until_running(attempt)
+        (volume / f"fail-{attempt}").touch()
     status = job.until_over(200)
 
     assert (status["phase"], list(uids(job))) == ("Succeeded", ["job-worker-0-1", "job-worker-1-1"])

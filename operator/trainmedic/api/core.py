@@ -166,6 +166,15 @@ class Pod:
     def is_supervised(self) -> bool:
         return bool(self.supervised_container)
 
+    def with_report(self, report: Report | None) -> "Pod":
+        """A quick failure is in the log before the pod's status shows any start, and counts only once it does.
+
+        Until then the pod would be taken for one that never ran, and be deleted with its log.
+        """
+        return (
+            replace(self, report=report) if report and self.container(self.supervised_container).has_started else self
+        )
+
     @property
     def is_holding(self) -> bool:
         """Its supervisor runs no trainer, and waits for an order."""

@@ -108,8 +108,7 @@ class Cache:
             self._enqueue_if_ready(self.job_of_pod[pod.uid])
 
     def with_reports(self, pods: Iterable[Pod]) -> list[Pod]:
-        reports = self.supervisor_reports
-        return [replace(pod, report=reports[pod.uid]) if pod.uid in reports else pod for pod in pods]
+        return [pod.with_report(self.supervisor_reports.get(pod.uid)) for pod in pods]
 
     def enqueue_unless_running(self, key: JobKey) -> None:
         if self.phases.get(key, Phase.RUNNING) != Phase.RUNNING:

@@ -309,7 +309,7 @@ class JobRun:
     async def read_reports(self, pods: Sequence[Pod]) -> None:
         """Reads what these pods' supervisors say now."""
         if pods and (reports := await self.cluster.read_supervisor_reports(pods)):
-            self.pods = [replace(pod, report=reports[pod.uid]) if pod.uid in reports else pod for pod in self.pods]
+            self.pods = [pod.with_report(reports.get(pod.uid)) for pod in self.pods]
             vars(self).pop("own_pods", None)
 
     def read_time(self, seconds: int) -> datetime:

@@ -80,7 +80,7 @@ class SupervisedDriver(Driver):
 
     def notify(self, pod):
         if pod.name in self.pods:
-            self.change(pod, report=self.truth.get(pod.name))
+            self.pods[pod.name] = self.pods[pod.name].with_report(self.truth.get(pod.name))
 
     def stop_trainer(self, pod, ending, log=""):
         self.logs[pod.name] = self.logs.get(pod.name, "") + log

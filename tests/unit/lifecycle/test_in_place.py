@@ -53,6 +53,34 @@ def test_a_crash_keeps_every_pod_and_the_label_follows_the_attempt():
     assert driver.finish().status.phase == "Succeeded"
 
 
+def report_before_status(driver):
+    """Makes the trainer fail while the API server still has its pod as it was before the container started."""
+    (pod,) = driver.until_created().workers
+    driver.obey(pod)
+    unstarted = tuple(replace(each, running=False) for each in pod.containers)
+    driver.change(pod, phase="Pending", containers=unstarted, report=None)
+    driver.stop_trainer(pod, Ending(1), THREADS)
+    driver.notify(pod)
+    driver.settle()
+    driver.change(pod, phase="Running", containers=pod.containers)
+    return driver.settle()
+
+
+def test_a_failure_that_is_reported_before_the_pods_status_shows_a_start_keeps_the_pod():
+    driver = report_before_status(SupervisedDriver())
+    assert (runs(driver, 2), list(driver.pods)) == (True, FIRST[:1])
+
+    driver = report_before_status(SupervisedDriver(healing={"maxRestarts": 0}))
+    assert (driver.status.phase, list(driver.pods)) == ("Failed", FIRST[:1])
+
+
+def test_the_culprit_of_a_final_failure_stays_although_another_container_keeps_its_pod_pending():
+    driver = supervised(healing={"maxRestarts": 0})
+    driver.change(driver.workers[0], phase="Pending")
+
+    assert (driver.crash(THREADS).status.phase, list(driver.pods)) == ("Failed", FIRST[:1])
+
+
 def test_the_sidecar_verifies_once_every_trainer_has_stopped_and_the_trainer_gets_its_arguments():
     env = [{"name": "LOAD", "value": "--from=$(RESUME_FROM)"}, {"name": "KEPT", "value": "$$(RANK)"}]
     trainer = {"command": ["train"], "args": ["$(LOAD)", "$(KEPT)"], "env": env}

@@ -151,7 +151,8 @@ def _keeps_replica(run: JobRun, state: State, pod: Pod) -> bool:
         return False  # A helper needs the culprit's place in the quota, and its evidence is on record.
     # The culprit stays until the next launch, in case there is none. Only a live kubelet can halt it.
     is_culprit = bool(run.status.incidents) and run.incident.pod == pod.name
-    return is_culprit and (pod.is_terminal or (pod.phase == "Running" and not run.is_on_lost_node(pod)))
+    has_started = any(each.has_started and not each.init for each in pod.containers)
+    return is_culprit and (pod.is_terminal or (has_started and not run.is_on_lost_node(pod)))
 
 
 async def _wait_for_save(run: JobRun) -> bool:
