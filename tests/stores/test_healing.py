@@ -167,7 +167,7 @@ def test_the_sealed_version_of_an_overwritten_file_is_put_back(versioned, minio,
     seal(versioned.url)
     versioned.put("last.pt", state(200)[:900])
     assert main(["verify", versioned.url]) == 1
-    assert f"An older version of {versioned}/last.pt is an earlier save" in capsys.readouterr().out
+    assert f"An older version of {versioned}/last.pt (ID " in capsys.readouterr().out
 
     report = versioned.helper("verify")
     assert (report.chosen.step, report.chosen.verdict, report.set_aside) == (100, "Verified", ("last.pt",))

@@ -34,6 +34,12 @@ class OlderVersions:
         """Reports name the copy by this, though it lies in no folder."""
         return f"versions/{copy.info.version}"
 
+    def describe(self, copy: KeptCopy) -> str:
+        files = self._files[copy.info.version]
+        first, more = min(files), ", and the others in its seal" if len(files) > 1 else ""
+        whose = "" if first == copy.info.path else f" of {first.rpartition('/')[2]}"
+        return f"An older version of {self._root.locate(copy.info.path)} (ID {files[first].version_id}{whose}{more})"
+
     def open(self, copy: KeptCopy) -> "ObjectStorage":
         return self._root.at_versions(self._files[copy.info.version])
 

@@ -7,6 +7,7 @@ import click
 
 from trainmedic.checkpoints.storage.base import FolderChanged, Storage, StoreError
 from trainmedic.checkpoints.verifier import FolderResult, open_copies, verify_all
+from trainmedic.checkpoints.versions import OlderVersions
 from trainmedic.cli.checkpoint_folder import (
     describe_conclusion,
     describe_left_in_place,
@@ -75,8 +76,8 @@ def _describe_copies(root: Storage, pattern: str | None, found: FolderResult) ->
     copies = open_copies(root, pattern, [each.checkpoint for each in found.results if each.info.path in rejected])
     try:
         places = [
-            f"An older version of {root.locate(copy.info.path)} is"
-            if root.is_remote
+            f"{copies.describe(copy)} is"
+            if isinstance(copies, OlderVersions)
             else f"{root.locate(copies.get_folder(copy))} holds a copy of"
             for copy in copies.list()
             if copy.info.path in rejected

@@ -61,6 +61,9 @@ class KubeCluster:
     async def read_counts(self, pod: Pod) -> StepCount:
         return await self.logs.read_step_count(self._namespace, pod)
 
+    async def read_first_steps(self, pod: Pod, attempt: int, seconds: int) -> Sequence[int]:
+        return await self.logs.read_first_steps(self._namespace, pod, attempt, seconds)
+
     async def read_last_mark(self, pod: Pod, pattern: str | None) -> Mark | None:
         return await self.logs.read_last_mark(self._namespace, pod, pattern)
 

@@ -20,10 +20,17 @@ from typing import Any, TypeVar
 from trainmedic.api.constants import FailureClass
 from trainmedic.api.core import Pod
 from trainmedic.diagnosis import Confidence, LogClassifier, PodDiagnosis, diagnose
-from trainmedic.diagnosis.attempts import keep_trainer_output
+from trainmedic.diagnosis.attempts import cut_start_of_attempt, keep_trainer_output
 from trainmedic.diagnosis.evidence import describe_missing_start
+from trainmedic.diagnosis.logs.lines import strip_escapes
 from trainmedic.diagnosis.pace import Mark, find_last_mark
-from trainmedic.diagnosis.progress import ProgressSample, StepCount, find_last_count, find_last_progress
+from trainmedic.diagnosis.progress import (
+    ProgressSample,
+    StepCount,
+    find_last_count,
+    find_last_progress,
+    list_first_steps,
+)
 from trainmedic.kube import paths
 from trainmedic.kube.client import API_FAILURES, Client, is_transient
 from trainmedic.lifecycle.ports import LogTarget
@@ -136,6 +143,12 @@ class LogReader:
         async with logs.read_tail(pod.name, pod.trainer, {"tailLines": "50"}, failed=False) as tail:
             output = keep_trainer_output(b"".join(tail or ()))[0][-SHORT_BYTES:]
             return await logs.run_in_thread(partial(find_last_count, output.decode(errors="replace")))
+
+    async def read_first_steps(self, namespace: str, pod: Pod, attempt: int, seconds: int) -> list[int]:
+        logs, query = _GangLogs(self, namespace), {"sinceSeconds": str(seconds), "limitBytes": str(_FEED_BYTES)}
+        async with logs.read_tail(pod.name, pod.trainer, query, failed=False) as head:
+            output = strip_escapes(cut_start_of_attempt(b"".join(head or ()), attempt))
+            return await logs.run_in_thread(partial(list_first_steps, output.decode(errors="replace")))
 
     async def read_last_mark(self, namespace: str, pod: Pod, pattern: str | None) -> Mark | None:
         logs, query = _GangLogs(self, namespace), {"tailLines": "20", "timestamps": "true"}

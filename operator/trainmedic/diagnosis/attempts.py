@@ -17,3 +17,12 @@ def keep_trainer_output(log: bytes) -> tuple[bytes, bool]:
         if is_ours or has_start:
             lines[position] = b""
     return b"\n".join(lines), has_start
+
+
+def cut_start_of_attempt(log: bytes, attempt: int) -> bytes:
+    """Returns the whole lines that follow the attempt's start, or nothing if the log no longer has that start."""
+    lines = log.split(b"\n")[:-1]
+    for position, line in enumerate(lines):
+        if _PREFIX in line and (report := parse_report(line)) and report.is_start and report.attempt == attempt:
+            return b"\n".join(each for each in lines[position:] if _PREFIX not in each)
+    return b""

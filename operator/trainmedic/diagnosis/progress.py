@@ -45,6 +45,16 @@ def find_last_count(output: str) -> StepCount:
     return StepCount(int(last[False]) if False in last else None, last.get(True))
 
 
+def list_first_steps(output: str) -> list[int]:
+    """Returns the first three steps that the output counts to, or fewer if they do not rise evenly."""
+    numbers = (
+        next((match[2] for match in _COUNTER.finditer(line) if not match[1]), "") for line in output.splitlines()
+    )
+    steps = list(dict.fromkeys(int(float(number.replace(",", ""))) for number in numbers if number))
+    first = [step for step in steps if step][:3]
+    return first if len(first) < 3 or 0 < first[1] - first[0] == first[2] - first[1] else first[:1]
+
+
 @dataclass(frozen=True)
 class ProgressSample:
     """Shows that a job has made progress. It has a step if the job's pattern captures one."""

@@ -326,7 +326,7 @@ def _write_checkpoints(layout: TextLayout, report: JobReport, now: datetime, lim
     for each in reversed(shown):
         layout.add_text(f"Rejected {_describe_damage(each)}", limits.message_lines, hang="  ")
         moving = checkpoints.moving and each.moved_to == checkpoints.rejected[-1].moved_to
-        fate = f"{'being moved' if moving else 'moved'} to {each.moved_to}" if each.moved_to else "left where it is"
+        fate = f"{'being moved' if moving else 'moved'} to {each.moved_to}" if each.moved_to else "not moved"
         layout.add_text(fate, lead="  ", hang="  ")
     _write_folded_count(layout, len(folded), "rejected checkpoint")
     folded, shown = _split_newest(checkpoints.damaged, limits.entries)

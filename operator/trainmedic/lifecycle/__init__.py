@@ -11,6 +11,7 @@ The handlers share these modules:
     remembered.py         gives a first attempt the remedies that worked for a like job
     helper_pods.py        runs the pods that read or change the checkpoint folder
     checkpoint_status.py  what status says of checkpoints: the newest, any risk, and whether the trainer resumed
+    rejected_saves.py     whether the trainer has loaded a rejected save that could not be moved
     node_attribution.py   what a job holds against a node
     history.py            attempts, time lost, and whether remedies worked
 

@@ -18,6 +18,7 @@ from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import observe_gang, record_successes
 from trainmedic.lifecycle.history import record_history
 from trainmedic.lifecycle.node_attribution import expire_avoided_nodes
+from trainmedic.lifecycle.rejected_saves import find_load_of_rejected_save
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, State, has_reason_of, recovery_state_of, state_of
 from trainmedic.lifecycle.states import (
     diagnosing,
@@ -85,13 +86,16 @@ async def _advance(run: JobRun) -> None:
     if stored in IN_ATTEMPT:
         if state in (State.DIAGNOSING, State.FINISHING, State.SUSPENDED):
             await run.refresh_sidecar_report()  # The attempt is ending, and may have been too short for any poll.
+        if state in (State.RUNNING, State.DIAGNOSING, State.FINISHING):
+            run.silent_failure = await find_load_of_rejected_save(run)
         record_successes(run)
         record_sidecar_report(run)
     elif state in BETWEEN_ATTEMPTS:
         run.update(recovery=run.status.recovery or Recovery())
         expire_avoided_nodes(run)
 
-    await _handle(run, state)
+    if not run.silent_failure:
+        await _handle(run, state)
     if run.silent_failure:
         await _handle(run, State.DIAGNOSING)
 

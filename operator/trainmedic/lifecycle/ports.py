@@ -69,6 +69,9 @@ class ClusterReader(Protocol):
     async def read_counts(self, pod: Pod) -> StepCount:
         """Reads the step and the epoch that the end of the pod's output has counted to."""
 
+    async def read_first_steps(self, pod: Pod, attempt: int, seconds: int) -> Sequence[int]:
+        """Reads the first steps that a supervised trainer printed in an attempt which began that long ago."""
+
     async def read_last_mark(self, pod: Pod, pattern: str | None) -> Mark | None:
         """Reads the last step in the pod's output, and when it was printed."""
 

@@ -14,8 +14,9 @@ from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.status import TrainingJobStatus
 from trainmedic.checkpoints.reports import CheckpointInfo, VerifierOutcome, VerifierReport
 from trainmedic.diagnosis import LogClassifier
+from trainmedic.diagnosis.attempts import cut_start_of_attempt
 from trainmedic.diagnosis.pace import Pace, find_last_mark
-from trainmedic.diagnosis.progress import find_last_count, find_last_progress
+from trainmedic.diagnosis.progress import find_last_count, find_last_progress, list_first_steps
 from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.remembering import list_new_records
 from trainmedic.healing.validation import as_diagnosis_rules
@@ -173,6 +174,9 @@ class Driver:
 
     async def read_counts(self, pod):
         return find_last_count(self.logs.get(pod.name, ""))
+
+    async def read_first_steps(self, pod, attempt, seconds):
+        return list_first_steps(cut_start_of_attempt(self.logs.get(pod.name, "").encode(), attempt).decode())
 
     async def read_last_mark(self, pod, pattern):
         return find_last_mark("".join(self.logs.get(pod.name, "").splitlines(True)[-20:]).encode(), pattern)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.lifecycle.driver import EMPTY, VICTIM, Driver, entry, good, running
+from tests.unit.lifecycle.supervisors import SupervisedDriver, supervised
 from tests.unit.lifecycle.test_any_sequence import UNLOADABLE
 from tests.unit.lifecycle.test_sidecar import says, verified
 from trainmedic.checkpoints.reports import RollbackReport, SidecarReport
@@ -51,6 +52,38 @@ def test_a_script_that_loads_the_rejected_save_is_stopped_and_no_node_is_blamed(
     driver.report(good(100))
     assert (driver.reason, driver.status.suspicion, driver.status.avoided_nodes) == ("RemediesExhausted", None, [])
     assert f"{RUN}/ckpt_200.pt is damaged and cannot be moved" in driver.status.conditions[0].message
+
+
+def printing(*steps):
+    driver = supervised(**SAVING).crash(VICTIM).report(good(100, 200)).report(good(100, 200))
+    driver.report(RollbackReport(left_in_place="ckpt_200.pt"))
+    driver.logs["job-worker-0-1"] += "".join(f"step {step} loss 0.5\n" for step in steps)
+    return driver
+
+
+@pytest.mark.parametrize("steps", [(201, 202, 203), (200, 201, 202), (0, 210, 220, 230), (250, 300, 350)])
+@pytest.mark.parametrize("goes_on", [SupervisedDriver.settle, SupervisedDriver.finish, SupervisedDriver.crash])
+def test_a_script_that_trains_on_from_the_rejected_save_is_stopped_and_its_saves_are_rejected(steps, goes_on):
+    driver = goes_on(printing(*steps))
+    assert "--back-to=100-v1" in driver.arguments
+
+    driver.report(good(100))
+    assert (driver.status.phase, driver.reason) == ("Failed", "DidNotResume")
+    assert f"it has loaded {RUN}/ckpt_200.pt" in driver.status.conditions[0].message
+
+
+@pytest.mark.parametrize(
+    "steps", [(), (101, 102, 103), (200, 300, 400), (200, 101, 102), (201, 202), (201, 260, 400), (808, 816, 824)]
+)
+def test_steps_that_a_trainer_could_print_after_the_good_save_stop_nothing(steps):
+    assert printing(*steps).finish().status.phase == "Succeeded"
+
+
+def test_a_log_that_has_lost_its_start_stops_nothing():
+    driver = printing()
+    driver.logs["job-worker-0-1"] = "step 201\nstep 202\nstep 203\n"
+
+    assert driver.settle().status.phase == "Running"
 
 
 def test_an_older_version_that_may_not_be_written_back_is_not_passed_off_as_the_current_one():

@@ -65,6 +65,7 @@ class FileResult:
     is_required: bool = False  # The loader reads this extra file, so its damage is the checkpoint's.
     is_opaque: bool = False  # Only the pattern admits this file, and nothing shows that it is whole.
     is_suspect: bool = False  # The file may be of another save than its neighbours, so it is not sealed.
+    is_of_later_save: bool = False  # It is shown to be, which makes the checkpoint Incomplete unless a seal has it.
     denied_owner: int | None = None  # After EACCES, this is the UID that owns the file or the folder.
     # The rest is about NaN and infinity, and leaves `verdict` to say whether the bytes are as they were written.
     tensors: int = 0  # This many tensors were scanned.
@@ -118,7 +119,8 @@ class CheckResult:
     reason: str = ""
     claims: Mapping[str, "IndexClaim"] = field(default_factory=dict)  # An index makes these about its neighbours.
     is_unused: bool = False  # No loader reads the file.
-    is_suspect: bool = False  # See FileResult.
+    is_suspect: bool = False  # FileResult explains this field and the next.
+    is_of_later_save: bool = False
 
 
 Check = Callable[[Readable, CheckRequest], CheckResult]  # A check raises FormatError for a file that does not pass.

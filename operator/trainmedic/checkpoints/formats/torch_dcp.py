@@ -1,7 +1,12 @@
 """In `torch.distributed.checkpoint`, a .distcp is `torch.save` zips back to back, and .metadata locates them."""
 
+import io
+import struct
+import zipfile
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +34,14 @@ MAX_SLICES = 200_000
 _MAX_OPCODES = 30_000_000
 _START_BYTES = 1 << 16
 _STALE_SECONDS = 30  # Clocks differ, and so does the order in which a copy is made.
+_SLOWEST_COPY_BYTES_PER_SECOND = 5e6
+_MAX_FILES_SAMPLED, _MAX_SCALAR_BYTES = 8, 4096
 _ESSENTIAL = frozenset({"fqn", "offset", "length", "relative_path", "transform_descriptors"})
+_STALE = CheckResult(
+    Verdict.UNCHECKED,
+    "is newer than the metadata: a later save into the same folder may have stopped part way",
+    is_suspect=True,
+)
 
 
 class _Slice(NamedTuple):
@@ -78,13 +90,58 @@ def check_metadata(source: Readable, request: CheckRequest) -> CheckResult:
         scanner.scan(as_stream(source.chunks(0, source.size)), _MAX_OPCODES)
     except Unsupported as limit:
         return pass_unchecked(str(limit))
-    claims = {}
-    for path, slices in scanner.slices.items():
+    for path in scanner.slices:
         request.neighbours.require(path)
-        stale = request.neighbours.modified(path) - request.neighbours.modified(request.name) > _STALE_SECONDS
-        is_zips = path.endswith(".distcp")
-        claims[path] = IndexClaim(partial(_check_listed, sorted(slices), stale) if is_zips else None)
+    written = request.neighbours.modified(request.name)
+    delays = {path: request.neighbours.modified(path) - written for path in scanner.slices}
+    is_mixed, claims = _is_mix_of_two_saves(scanner.slices, delays, request), {}
+    for path, slices in scanner.slices.items():
+        doubt = _STALE if delays[path] > _STALE_SECONDS else None
+        doubt = replace(_STALE, is_of_later_save=True) if is_mixed and delays[path] > 0 else doubt
+        claims[path] = IndexClaim(partial(_check_listed, sorted(slices), doubt) if path.endswith(".distcp") else None)
     return CheckResult(Verdict.UNCHECKED, "has no checksum", claims)
+
+
+def _is_mix_of_two_saves(
+    slices: Mapping[str, list[_Slice]], delays: Mapping[str, float], request: CheckRequest
+) -> bool:
+    """A save over an older one keeps the old metadata until it ends, and old and new data both pass their checksums.
+
+    A copy also leaves some files newer than the metadata. The optimizer's count of steps tells the two apart. Without
+    one on both sides, the new files must have come later than any copy would have brought them.
+    """
+    new, old = [path for path in delays if delays[path] > 0], [path for path in delays if delays[path] <= 0]
+    if not (new and old):
+        return False
+    new_steps, old_steps = (_read_optimizer_steps(slices, paths, request) for paths in (new, old))
+    if new_steps and old_steps:
+        return max(new_steps) > max(old_steps)
+    size = sum(each.length for path in new for each in slices[path])
+    return min(delays[path] for path in new) > _STALE_SECONDS + size / _SLOWEST_COPY_BYTES_PER_SECOND
+
+
+def _read_optimizer_steps(
+    slices: Mapping[str, list[_Slice]], paths: Sequence[str], request: CheckRequest
+) -> set[float]:
+    """Adam and its like count steps in a float32 for each parameter, and DCP spreads those over the ranks' files."""
+    counts = {
+        path: [each for each in slices[path] if each.name.endswith(".step") and each.length <= _MAX_SCALAR_BYTES]
+        for path in paths
+    }
+    steps = set()
+    for path in [path for path in paths if counts[path]][:_MAX_FILES_SAMPLED]:
+        with suppress(FormatError), request.neighbours.open(path) as source:
+            for each in [each for each in counts[path] if each.is_tensor][:_MAX_FILES_SAMPLED]:
+                steps |= _read_scalar(source.read(each.offset, each.length))
+    return steps
+
+
+def _read_scalar(saved: bytes) -> set[float]:
+    """Damage gives no value here, and is reported by the file's own check."""
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(saved)) as archive:
+        (member,) = (each for each in archive.infolist() if each.filename.endswith("/data/0") and each.file_size == 4)
+        return set(struct.unpack("<f", archive.read(member)))
+    return set()
 
 
 def list_nested_files(metadata: Readable) -> frozenset[str]:
@@ -101,7 +158,9 @@ def has_tensor_at_start(metadata: Readable, tensor: str) -> bool:
     return tensor.encode(errors="surrogateescape") in metadata.read(0, _START_BYTES)
 
 
-def _check_listed(slices: list[_Slice], stale: bool, source: Readable, request: CheckRequest) -> CheckResult:
+def _check_listed(
+    slices: list[_Slice], doubt: CheckResult | None, source: Readable, request: CheckRequest
+) -> CheckResult:
     first_tensor = next((each for each in slices if each.is_tensor), None)
     if first_tensor and safetensors.has_signature(source.read(first_tensor.offset, HEAD_BYTES)):
         # With that serialization, every tensor of the file is in one safetensors at its end.
@@ -109,9 +168,8 @@ def _check_listed(slices: list[_Slice], stale: bool, source: Readable, request: 
         return safetensors.check(SliceReader(source, first_tensor.offset, source.size - first_tensor.offset), request)
     require_size(source, max(each.offset + each.length for each in slices))
     checked = _check_slices(slices, source, request)
-    if stale:
-        reason = "is newer than the metadata: a later save into the same folder may have stopped part way"
-        return CheckResult(Verdict.UNCHECKED, reason, is_suspect=True)
+    if doubt:
+        return doubt
     if checked is VERIFIED and sum(each.length for each in slices) != source.size:
         return pass_unchecked("holds bytes that the metadata does not list")
     return checked

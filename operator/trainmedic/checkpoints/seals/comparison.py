@@ -168,7 +168,7 @@ def apply_seal(
     missed = [path for path in gone if not _has_joined_later(path, checkpoint, seal, untouched)]
     return SealComparison(
         {path: each for path, each in adjusted.items() if path in findings or each.verdict in DAMAGED_VERDICTS},
-        _describe_missing(checkpoint, missed) or _describe_half_rewrite(found, changes, untouched),
+        _describe_missing(checkpoint, missed) or _find_half_rewrite(found, changes, untouched),
         frozenset(path for path, change in changes.items() if change is not _Change.REWRITE),
     )
 
@@ -180,13 +180,17 @@ def _has_joined_later(path: str, checkpoint: Checkpoint, seal: Seal, untouched: 
     return bool(rest) and seal.files[path].modified_ns - max(rest) > seconds * 1e9
 
 
-def _describe_half_rewrite(found: Mapping[str, FileResult], changes: Mapping[str, _Change], untouched: set[str]) -> str:
+def _find_half_rewrite(found: Mapping[str, FileResult], changes: Mapping[str, _Change], untouched: set[str]) -> str:
     """DCP keeps the old metadata until a save ends, and the old and the new data both pass their checksums."""
     for path, change in changes.items():
         is_data = found[path].format == torch_dcp.DATA.name and not found[path].extra and found[path].fingerprint
         if is_data and change is _Change.REWRITE and posixpath.join(posixpath.dirname(path), ".metadata") in untouched:
-            return f"was being saved again: {posixpath.basename(path)} is new, and .metadata is not"
+            return describe_half_rewrite(path)
     return ""
+
+
+def describe_half_rewrite(path: str) -> str:
+    return f"was being saved again: {posixpath.basename(path)} is new, and .metadata is not"
 
 
 def _classify_change(

@@ -32,7 +32,9 @@ def parse_url(url: str) -> tuple[str, str, str]:
     bucket, _, prefix = rest.rstrip("/").partition("/")
     if scheme not in _SCHEMES:
         raise ValueError("a URL must start with s3://, gs:// or az://")
-    if not _BUCKET.fullmatch(bucket) or "?" in prefix:
+    if "?" in rest:
+        raise ValueError("a URL must not hold '?'. Credentials and the endpoint go in variables")
+    if not _BUCKET.fullmatch(bucket):
         raise ValueError(f"a URL must be {scheme}://BUCKET/PREFIX, with credentials and the endpoint in variables")
     if not prefix.isprintable() or (prefix and {"", ".", ".."} & set(prefix.split("/"))):
         raise ValueError("a URL must not hold '//', '.' or '..' as a folder, or a control character")

@@ -13,7 +13,7 @@ from trainmedic.checkpoints.formats import UNKNOWN, match_name
 from trainmedic.checkpoints.formats.base import FileResult, Position
 from trainmedic.checkpoints.rejections import Rejections
 from trainmedic.checkpoints.reports import DAMAGED_VERDICTS, END_OF_TIME, CheckpointInfo
-from trainmedic.checkpoints.seals.comparison import Rereader, SealComparison, apply_seal
+from trainmedic.checkpoints.seals.comparison import Rereader, SealComparison, apply_seal, describe_half_rewrite
 from trainmedic.checkpoints.seals.store import Ranges, Seal, SealedFile, SealLookup, SealStore
 from trainmedic.checkpoints.storage.base import FolderChanged, Storage, describe_error
 from trainmedic.checkpoints.storage.locations import Location, open_storage
@@ -243,7 +243,9 @@ class CheckpointVerifier:
         )
         if not self.finite:
             adjusted = {path: replace(finding, is_unscanned=False) for path, finding in adjusted.items()}
-        result = combine_results(replace(checkpoint, lacks=sealed.lacks or checkpoint.lacks), adjusted)
+        later = [path for path, each in adjusted.items() if each.is_of_later_save and path not in sealed.vouched]
+        lacks = sealed.lacks or checkpoint.lacks or (describe_half_rewrite(later[0]) if later else "")
+        result = combine_results(replace(checkpoint, lacks=lacks), adjusted)
         reason = "; ".join(filter(None, (result.info.reason, lookup.note)))
         info = replace(build_info(checkpoint, result.info.verdict), reason=reason, digest=_hash_contents(findings))
         damaged = [path for path, finding in adjusted.items() if finding.verdict in DAMAGED_VERDICTS]

@@ -224,7 +224,12 @@ class _CheckRun:
         else:
             self._take_claims(entry, format, checked)
             finding = FileResult(
-                format.name, checked.verdict, checked.reason, extra=checked.is_unused, is_suspect=checked.is_suspect
+                format.name,
+                checked.verdict,
+                checked.reason,
+                extra=checked.is_unused,
+                is_suspect=checked.is_suspect,
+                is_of_later_save=checked.is_of_later_save,
             )
             if skim and checked.verdict is Verdict.VERIFIED:
                 finding = replace(finding, verdict=Verdict.UNCHECKED, reason="was checked only for structure and size")

@@ -23,7 +23,7 @@ from trainmedic.checkpoints.storage.base import DRAFT_PREFIX, Fingerprint, Folde
 SHARES = f"{STATE_FOLDER}/shares"
 MAX_READERS = 100_000
 _MAX_BYTES = 128 << 20
-_FLAGS = ("extra", "is_required", "is_opaque", "is_suspect", "is_unscanned")
+_FLAGS = ("extra", "is_required", "is_opaque", "is_suspect", "is_of_later_save", "is_unscanned")
 
 
 @dataclass(frozen=True)

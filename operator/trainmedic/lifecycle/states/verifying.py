@@ -283,6 +283,7 @@ def _fail_for_bad_save_in_place(run: JobRun, path: str) -> None:
         "so the script seems to pick the newest by itself. Have it load $RESUME_FROM, or delete that save; then change "
         "spec.runId."
     )
+    run.update_incident(advice=f"{_LOAD_WHAT_IS_GIVEN}. Or delete {path}.")
     run.fail(Reason.REMEDIES_EXHAUSTED, "The script loads a rejected save", message)
 
 
@@ -383,7 +384,8 @@ def _record_rollback(run: JobRun, report: RollbackReport) -> None:
         message = f"Mended the pointer to the newest checkpoint. Any old one is in {kept_in}"
         run.post_event("CheckpointRepointed", message)
     if verification.put_back and verification.chosen:
-        run.post_event("CheckpointPutBack", f"Put back the kept copy of {verification.chosen.path}")
+        what = "an older version" if is_url(_get_folder(run)) else "the kept copy"
+        run.post_event("CheckpointPutBack", f"Put back {what} of {verification.chosen.path}")
     finished = Verification(
         done=not verification.truncated,
         chosen=verification.chosen,

@@ -13,7 +13,7 @@ from tests.unit.checkpoints.findings import ORBAX_DATA, assessed, newest, patch
 from tests.unit.checkpoints.runs import SAMPLES, copy_sample, put
 from tests.unit.checkpoints.saves import cut, save, serialise, uses_torch
 from trainmedic.checkpoints.formats import torch_dcp
-from trainmedic.checkpoints.verifier import choose
+from trainmedic.checkpoints.verifier import choose, verify_all
 from trainmedic.cli.main import main
 
 pytestmark = uses_torch
@@ -226,10 +226,52 @@ def test_mxnet_s_optimizer_state_goes_with_its_parameters(tmp_path):
     assert choose(tmp_path).set_aside == ("model-0300.params", "model-0300.states")
 
 
-def test_dcp_data_that_is_newer_than_its_metadata_is_not_verified(tmp_path):
-    os.utime(copy_sample("torch_dcp", tmp_path) / "step-300/__1_0.distcp")
+def test_dcp_data_that_is_all_newer_than_its_metadata_is_not_verified(tmp_path):
+    for path in copy_sample("torch_dcp", tmp_path).glob("step-300/*.distcp"):
+        os.utime(path)
     entry = newest(tmp_path)
     assert (entry.verdict, "newer than the metadata" in entry.reason) == ("Unchecked", True)
+
+
+def save_dcp(folder, steps, optimizer_name):
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+    optimizer = getattr(torch.optim, optimizer_name)(model.parameters(), lr=0.1)
+    for _ in range(steps):
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+    state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    dcp.save(state, storage_writer=dcp.FileSystemWriter(folder, thread_count=2), no_dist=True)
+    for path in folder.iterdir():
+        os.utime(path, (1e9, 1e9))
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("optimizer", "steps", "seconds", "verdict"),
+    [
+        ("Adam", 3, 0.5, "Incomplete"),
+        ("Adam", 2, 0.5, "Verified"),
+        ("Adam", 2, 3600, "Unchecked"),
+        ("SGD", 3, 3600, "Incomplete"),
+        ("SGD", 2, 20, "Verified"),
+    ],
+)
+def test_a_dcp_save_that_was_half_overwritten_is_told_from_a_copy(tmp_path, optimizer, steps, seconds, verdict):
+    folder, other = save_dcp(tmp_path / "run/latest", 2, optimizer), save_dcp(tmp_path / "other", steps, optimizer)
+    os.utime(shutil.copy(other / "__0_1.distcp", folder), (1e9, 1e9 + seconds))
+
+    assert verify_all(tmp_path / "run").results[0].info.verdict == verdict
+
+
+def test_a_sealed_dcp_file_that_was_restored_much_later_is_whole(tmp_path):
+    assert main(["seal", str(copy_sample("torch_dcp", tmp_path))]) == 0
+    os.utime(tmp_path / "step-300/__1_0.distcp")
+
+    assert (choose(tmp_path).chosen.step, choose(tmp_path).chosen.verdict) == (300, "Verified")
 
 
 def save_nested_dcp(folder, prefixes):
