@@ -12,6 +12,7 @@ from tests.unit.lifecycle.driver import entry, good
 from tests.unit.monitoring.scraping import health, running
 from tests.unit.monitoring.shipped import MANUAL, RULES, RUNBOOKS, dashboard_queries
 from tests.unit.monitoring.test_alerts import gave_up, renamed
+from tests.unit.monitoring.timelines import check, gives
 from tests.unit.quarantine.builders import finding, report
 from trainmedic.api.constants import Verdict
 from trainmedic.api.node_report import KnownGpu
@@ -86,3 +87,36 @@ def test_panels_take_the_chosen_data_source_and_do_not_overlap():
 
     assert {panel["datasource"]["uid"] for panel in panels if panel["type"] != "row"} == {"${datasource}"}
     assert (len(set(cells)), max(cells)[0]) == (len(cells), 23)
+
+
+@pytest.mark.parametrize(
+    ("samples", "bars"),
+    [
+        pytest.param("0x15 1x29", [None, 1, None], id="just after a bar ends"),
+        pytest.param("0x14 1x30", [1, None, None], id="just before a bar ends"),
+        pytest.param("7x14 stale 7x4 8x24", [None, 1, None], id="after a failed scrape"),
+        pytest.param("7x15 0x4 1x24", [None, 1, None], id="after a restart"),
+        pytest.param("_x15 0x4 1x24", [None, 1, None], id="in a new pod"),
+    ],
+)
+def test_a_failure_shows_in_exactly_one_bar(promtool, tmp_path, samples, bars):
+    """`increase` alone would miss what is counted between the last scrape of one bar and the first of the next."""
+    query = f"round(sum({dict(dashboard_queries())['Failures by class']}))"
+    series = [{"series": 'trainmedic_failures_total{class="Hang"}', "values": samples}]
+    # Each bar ends between two scrapes, as it nearly always does in Grafana.
+    expected = [gives(query, 0, bar) | {"eval_time": f"{15 * number}m30s"} for number, bar in enumerate(bars, 1)]
+
+    check(promtool, tmp_path, {"input_series": series, "promql_expr_test": expected})
+
+
+def test_every_bar_chart_counts_as_that_of_failures_does():
+    bars = {re.sub(r"trainmedic_\w+|by \(.*?\)", "", query) for _, query in dashboard_queries() if "[15m]" in query}
+
+    assert len(bars) == 1
+
+
+def test_tables_give_each_column_a_heading():
+    for panel in json.loads(DASHBOARD.read_text())["panels"]:
+        if panel["type"] == "table":
+            options = panel["transformations"][0]["options"]
+            assert {*options["indexByName"]} <= {*options["renameByName"], *options["excludeByName"]}, panel["title"]
