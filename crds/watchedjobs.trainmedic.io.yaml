@@ -87,11 +87,257 @@ spec:
                     description: The workload's UID.
                     type: string
               healing:
-                description: The value of the label trainmedic.io/healing. With either value, the workload is only
-                  observed.
-                enum:
+                description: The value of the label trainmedic.io/healing.
+                enum: &id001
                 - Heal
                 - Observe
+                type: string
+              plan:
+                description: How the workload is healed. It is present if the label says Heal, and nothing in the
+                  workload forbids that.
+                required:
+                - replicas
+                type: object
+                properties:
+                  replicas:
+                    additionalProperties:
+                      type: integer
+                    description: The number of pods of each role that is part of the gang.
+                    type: object
+                  decidingRole:
+                    description: The role whose success is the workload's. Without one, every role must succeed.
+                    type: string
+                  checkpoint:
+                    description: Where and how the workload saves, from its annotations.
+                    required:
+                    - path
+                    type: object
+                    properties:
+                      path:
+                        description: 'Where the trainer saves checkpoints: a folder on a volume that outlives the
+                          pod, or s3://, gs:// or az://.'
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      resumeArgs:
+                        description: Arguments that the trainer gets only when it is to resume. $(RESUME_FROM) expands
+                          to the checkpoint's path.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                      mode:
+                        default: Managed
+                        description: Managed lets trainmedic keep digests and a copy in the folder, and move damage
+                          away. ReadOnly never writes.
+                        enum:
+                        - Managed
+                        - ReadOnly
+                        type: string
+                      verify:
+                        default: Full
+                        description: Before a resume, Full reads every byte. Quick trusts a checked file whose size
+                          and time are unchanged.
+                        enum:
+                        - Full
+                        - Quick
+                        type: string
+                      pattern:
+                        description: The checkpoints' names, such as state_{step}.dat or snap-{step}/. Set it if
+                          trainmedic misses them.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      sidecar:
+                        default: true
+                        description: Whether a container beside worker 0 checks each new checkpoint and records
+                          its digests.
+                        type: boolean
+                      readers:
+                        default: 64
+                        description: The most workers that get a sidecar. Each reads a share of a large checkpoint's
+                          files.
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                  healing:
+                    default: {}
+                    description: The chart's jobDefaults, with what the annotation trainmedic.io/spec changes.
+                    type: object
+                    properties:
+                      mode:
+                        default: Heal
+                        description: Heal applies remedies. Observe only diagnoses and restarts, and records what
+                          Heal would have done.
+                        enum: *id001
+                        type: string
+                      restart:
+                        default: InPlace
+                        description: InPlace keeps the pods that can be kept, and restarts their trainers. Recreate
+                          replaces every pod.
+                        enum:
+                        - InPlace
+                        - Recreate
+                        type: string
+                      remember:
+                        default: true
+                        description: Whether the job starts with the remedies that have worked for a like job, and
+                          leaves its own for the next.
+                        type: boolean
+                      maxRestarts:
+                        default: 5
+                        description: The most restarts in a row without progress, which is a newer checkpoint or
+                          a higher printed step.
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                      limits:
+                        default: {}
+                        description: The most memory and shared memory that remedies may give the trainer.
+                        type: object
+                        properties:
+                          memory:
+                            description: The most memory that a remedy gives the trainer. The default is four times
+                              the template's, and at least 8Gi.
+                            minimum: 1
+                            pattern: ^([1-9][0-9]{0,19}(\.[0-9]{1,9})?|0\.0{0,9}[1-9][0-9]{0,9})([KMGTPE]i|[kMGTPE]|[eE][0-9][0-9]?)?$
+                            x-kubernetes-int-or-string: true
+                          sharedMemory:
+                            default: 64Gi
+                            description: The largest size that a remedy gives /dev/shm.
+                            minimum: 1
+                            pattern: ^([1-9][0-9]{0,19}(\.[0-9]{1,9})?|0\.0{0,9}[1-9][0-9]{0,9})([KMGTPE]i|[kMGTPE]|[eE][0-9][0-9]?)?$
+                            x-kubernetes-int-or-string: true
+                      batchSize:
+                        description: Names the batch size's variable, so that a remedy may lower it. Without this,
+                          the batch size never changes.
+                        required:
+                        - env
+                        type: object
+                        properties:
+                          env:
+                            description: The trainer's variable that holds the batch size. The template must give
+                              it a plain whole number.
+                            maxLength: 256
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            type: string
+                          min:
+                            default: 1
+                            description: The smallest batch size that a remedy may set.
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          accumulationEnv:
+                            description: The variable that holds the gradient accumulation steps. A remedy multiplies
+                              it as it divides the batch.
+                            maxLength: 256
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            type: string
+                      hang:
+                        default: {}
+                        description: When a job that has stopped making progress is restarted. By default that needs
+                          both silence and idleness.
+                        type: object
+                        properties:
+                          enabled:
+                            default: true
+                            description: Whether trainmedic looks for hangs and stragglers at all. If it is false,
+                              nothing is put on PYTHONPATH.
+                            type: boolean
+                          after:
+                            description: How long the job may go without progress in its output, such as 20m, even
+                              at work. By default it is learned.
+                            pattern: ^([0-9]{1,6}[hms]){1,3}$
+                            type: string
+                          progressPattern:
+                            description: An RE2 expression for lines that show progress. Its first group is the
+                              step. Without it, any output counts.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          startup:
+                            description: How long an attempt may take to show its first progress. The default is
+                              three times `after`, and at least 30m.
+                            pattern: ^([0-9]{1,6}[hms]){1,3}$
+                            type: string
+                      rules:
+                        description: The job's own rules for classing failures, which are tried before the built-in
+                          ones. They never taint a node.
+                        items:
+                          required:
+                          - class
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a rule needs a pattern or exitCodes
+                            rule: has(self.pattern) || has(self.exitCodes)
+                          properties:
+                            class:
+                              description: The class that a failure gets when this rule matches.
+                              enum: &id002
+                              - SharedMemoryExhausted
+                              - ThreadExhaustion
+                              - OpenMPConflict
+                              - HostOutOfMemory
+                              - GpuOutOfMemory
+                              - FileDescriptorLimit
+                              - GpuMemoryFault
+                              - GpuFault
+                              - HostMemoryFault
+                              - CheckpointCorrupt
+                              - CudaKernelError
+                              - NativeCrash
+                              - DriverMismatch
+                              - NetworkFault
+                              - StorageError
+                              - Hang
+                              - PeerLost
+                              - NumericalDivergence
+                              - DiskFull
+                              - Preempted
+                              - NodeLost
+                              - UserError
+                              - StartFailure
+                              - Unknown
+                              type: string
+                            pattern:
+                              description: An RE2 regular expression that is searched for in each line of the log.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            exitCodes:
+                              description: The trainer's exit codes that this rule matches.
+                              items:
+                                maximum: 255
+                                minimum: 1
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              type: array
+                            advice:
+                              description: The advice to show when this rule matches, in place of the class's usual
+                                advice.
+                              maxLength: 1024
+                              type: string
+                        maxItems: 64
+                        type: array
+                      nodeLostTimeout:
+                        default: 5m
+                        description: 'How long a node may be not ready before its trainers are taken for dead: a
+                          duration such as 90s, or Never.'
+                        pattern: ^(Never|([0-9]{1,6}[hms]){1,3})$
+                        type: string
+                      placementTimeout:
+                        default: 10m
+                        description: 'How long a partly placed gang holds its nodes before it lets go and tries
+                          again: a duration, or Never.'
+                        pattern: ^(Never|([0-9]{1,6}[hms]){1,3})$
+                        type: string
+                  isQueued:
+                    default: false
+                    description: Whether Kueue admits the workload, in which case no remedy adds memory.
+                    type: boolean
+              obstacle:
+                description: What in the workload keeps it from being healed, although the label says Heal.
                 type: string
               roles:
                 description: The workload's kinds of pod. The workers come first.
@@ -185,36 +431,12 @@ spec:
                 type: integer
               lastFailure:
                 description: The class of the newest incident.
-                enum: &id003
-                - SharedMemoryExhausted
-                - ThreadExhaustion
-                - OpenMPConflict
-                - HostOutOfMemory
-                - GpuOutOfMemory
-                - FileDescriptorLimit
-                - GpuMemoryFault
-                - GpuFault
-                - HostMemoryFault
-                - CheckpointCorrupt
-                - CudaKernelError
-                - NativeCrash
-                - DriverMismatch
-                - NetworkFault
-                - StorageError
-                - Hang
-                - PeerLost
-                - NumericalDivergence
-                - DiskFull
-                - Preempted
-                - NodeLost
-                - UserError
-                - StartFailure
-                - Unknown
+                enum: *id002
                 type: string
               checkpoint:
                 description: The checkpoint that the current attempt was given. status.history says whether the
                   trainer took it.
-                required: &id006
+                required: &id007
                 - path
                 - verdict
                 type: object
@@ -228,7 +450,7 @@ spec:
                   verdict:
                     description: 'What a check found. Verified: every byte matches a checksum. Unchecked: it is
                       whole, but has no checksum.'
-                    enum: &id001
+                    enum: &id003
                     - Verified
                     - Unchecked
                     - Incomplete
@@ -257,7 +479,7 @@ spec:
                   verdict:
                     description: 'What a check found. Verified: every byte matches a checksum. Unchecked: it is
                       whole, but has no checksum.'
-                    enum: *id001
+                    enum: *id003
                     type: string
                   time:
                     description: When the checkpoint was first reported.
@@ -325,7 +547,7 @@ spec:
                     description: The last 10 damaged checkpoints that the sidecar has found in this attempt. None
                       has been moved.
                     items:
-                      required: &id002
+                      required: &id004
                       - path
                       - verdict
                       - reason
@@ -340,7 +562,7 @@ spec:
                         verdict:
                           description: 'What a check found. Verified: every byte matches a checksum. Unchecked:
                             it is whole, but has no checksum.'
-                          enum: *id001
+                          enum: *id003
                           type: string
                         reason:
                           description: What is wrong with the checkpoint.
@@ -362,7 +584,7 @@ spec:
               rejectedCheckpoints:
                 description: The last 10 damaged checkpoints that were passed over, oldest first.
                 items:
-                  required: *id002
+                  required: *id004
                   type: object
                   properties:
                     path:
@@ -374,7 +596,7 @@ spec:
                     verdict:
                       description: 'What a check found. Verified: every byte matches a checksum. Unchecked: it is
                         whole, but has no checksum.'
-                      enum: *id001
+                      enum: *id003
                       type: string
                     reason:
                       description: What is wrong with the checkpoint.
@@ -516,7 +738,7 @@ spec:
                       type: string
                     class:
                       description: The class of the failure.
-                      enum: *id003
+                      enum: *id002
                       type: string
                     fingerprint:
                       description: A digest of the error, which is equal wherever the same error recurs, in any
@@ -609,7 +831,7 @@ spec:
                       type: string
                     resumed:
                       description: The checkpoint that the attempt was given to resume from.
-                      required: &id004
+                      required: &id005
                       - path
                       - verdict
                       type: object
@@ -623,7 +845,7 @@ spec:
                         verdict:
                           description: 'What a check found. Verified: every byte matches a checksum. Unchecked:
                             it is whole, but has no checksum.'
-                          enum: *id001
+                          enum: *id003
                           type: string
                     resumeResult:
                       description: What the trainer was seen to do with the checkpoint that it was given. It is
@@ -636,7 +858,7 @@ spec:
                       type: string
                     opened:
                       description: The checkpoint that the trainer opened.
-                      required: *id004
+                      required: *id005
                       type: object
                       properties:
                         path:
@@ -648,7 +870,7 @@ spec:
                         verdict:
                           description: 'What a check found. Verified: every byte matches a checksum. Unchecked:
                             it is whole, but has no checksum.'
-                          enum: *id001
+                          enum: *id003
                           type: string
                     keptPods:
                       description: How many of the attempt's pods were there already, spares included. It is absent
@@ -712,7 +934,7 @@ spec:
                     type: integer
                   class:
                     description: The class of hardware fault that the job reported.
-                    enum: *id003
+                    enum: *id002
                     type: string
                   evidence:
                     description: The lines that showed the fault. A NodeHealth leaves them out, since a job's log
@@ -746,7 +968,7 @@ spec:
                     type: string
               strike:
                 description: The last node on which this job failed before it made progress on other nodes.
-                required: &id005
+                required: &id006
                 - node
                 - job
                 - workload
@@ -767,7 +989,7 @@ spec:
                     type: string
                   class:
                     description: The class of the job's failure on the node.
-                    enum: *id003
+                    enum: *id002
                     type: string
                   time:
                     description: The time at which the job failed on the node.
@@ -848,7 +1070,7 @@ spec:
                     properties:
                       class:
                         description: The class of failure that the remedy was meant to cure.
-                        enum: *id003
+                        enum: *id002
                         type: string
                       roles:
                         description: The roles that were given the variables.
@@ -1040,7 +1262,7 @@ spec:
                   strike:
                     description: The strike that the last failure's node gets if this attempt makes progress on
                       other nodes.
-                    required: *id005
+                    required: *id006
                     type: object
                     properties:
                       node:
@@ -1055,7 +1277,7 @@ spec:
                         type: string
                       class:
                         description: The class of the job's failure on the node.
-                        enum: *id003
+                        enum: *id002
                         type: string
                       time:
                         description: The time at which the job failed on the node.
@@ -1126,7 +1348,7 @@ spec:
                     properties:
                       class:
                         description: The class of the failure.
-                        enum: *id003
+                        enum: *id002
                         type: string
                       fingerprint:
                         description: A digest of the error, which is equal when the same error recurs.
@@ -1170,7 +1392,7 @@ spec:
                     type: boolean
                   stop:
                     description: Why the job will stop, unless verification shows that the failed attempt made progress.
-                    required:
+                    required: &id009
                     - reason
                     - message
                     type: object
@@ -1291,7 +1513,7 @@ spec:
                                   type: string
                                 verdict:
                                   description: The verdict that the helper pod gave the checkpoint.
-                                  enum: *id001
+                                  enum: *id003
                                   type: string
                                 stamp:
                                   description: A digest of the sizes and modification times of the checkpoint's
@@ -1334,7 +1556,7 @@ spec:
                       chosen:
                         description: The checkpoint that the next attempt resumes from. It is absent for a start
                           from zero.
-                        required: *id006
+                        required: *id007
                         type: object
                         properties:
                           path:
@@ -1346,7 +1568,7 @@ spec:
                           verdict:
                             description: 'What a check found. Verified: every byte matches a checksum. Unchecked:
                               it is whole, but has no checksum.'
-                            enum: *id001
+                            enum: *id003
                             type: string
                           resumeFrom:
                             description: The path that the framework's loader takes, where that differs from the
@@ -1401,6 +1623,76 @@ spec:
                   and may change.
                 type: object
                 properties:
+                  isHealing:
+                    description: Whether trainmedic's orders start and stop the trainers. Otherwise the workload
+                      is only observed.
+                    type: boolean
+                  members:
+                    additionalProperties:
+                      required: &id008
+                      - name
+                      - uid
+                      type: object
+                      properties:
+                        name:
+                          description: The pod's name.
+                          type: string
+                        uid:
+                          description: The pod's UID.
+                          type: string
+                        restarts:
+                          description: How often its kubelet had restarted the trainer's container.
+                          type: integer
+                        since:
+                          description: The first attempt that ran in that container.
+                          type: integer
+                    description: The pods of the latest attempt that was healed, each by its ROLE/INDEX.
+                    type: object
+                  toDelete:
+                    description: The UIDs of the pods that have turned out to need replacing.
+                    items:
+                      type: string
+                    type: array
+                  toExit:
+                    description: The pod that is to fail, so that the workload's own policy acts where trainmedic
+                      would stop.
+                    required: *id008
+                    type: object
+                    properties:
+                      name:
+                        description: The pod's name.
+                        type: string
+                      uid:
+                        description: The pod's UID.
+                        type: string
+                      restarts:
+                        description: How often its kubelet had restarted the trainer's container.
+                        type: integer
+                      since:
+                        description: The first attempt that ran in that container.
+                        type: integer
+                  stop:
+                    description: Why trainmedic would have stopped a TrainingJob, until the next attempt starts.
+                    required: *id009
+                    type: object
+                    properties:
+                      reason:
+                        description: The reason that the Failed condition will have.
+                        type: string
+                      message:
+                        description: An explanation of the stop, for people.
+                        type: string
+                  waitingSince:
+                    description: When the next attempt began to wait for a pod of the gang.
+                    format: date-time
+                    type: string
+                  blockedSince:
+                    description: When the next attempt began to wait for a helper pod that cannot start.
+                    format: date-time
+                    type: string
+                  leftOut:
+                    description: Why the webhook leaves this workload's pods alone from now on.
+                    type: string
                   recorded:
                     description: Identifies the failures that the workload's pods still show, and that have been
                       dealt with.

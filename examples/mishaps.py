@@ -31,6 +31,12 @@ def flipped_bit(step: int, output: Path) -> None:
         _flip_a_bit_and_die(output / "ckpt_30.pt")
 
 
+def rotten_save(step: int, output: Path) -> None:
+    """Storage damages the save of step 20 in silence, just before the images grow."""
+    if step == 21 and os.environ["RANK"] == "0" and os.environ.get("TRAINMEDIC_ATTEMPT") == "1":
+        _flip_a_bit(output / "ckpt_20.pt")
+
+
 def ecc_error(step: int, _: Path) -> None:
     """A stand-in, since no program can make a GPU's memory fail: rank 1 raises what PyTorch would."""
     if step == 25 and os.environ["RANK"] == "1" and os.environ["TRAINMEDIC_ATTEMPT"] == "1":
@@ -81,10 +87,14 @@ def three_faults(step: int, output: Path) -> None:
         _flip_a_bit_and_die(output / "ckpt_30.pt")
 
 
-def _flip_a_bit_and_die(checkpoint: Path) -> None:
+def _flip_a_bit(checkpoint: Path) -> None:
     contents = bytearray(checkpoint.read_bytes())
     contents[len(contents) // 4] ^= 1
     checkpoint.write_bytes(contents)
+
+
+def _flip_a_bit_and_die(checkpoint: Path) -> None:
+    _flip_a_bit(checkpoint)
     os._exit(1)
 
 
@@ -92,7 +102,7 @@ MISHAPS = {
     mishap.__name__: mishap
     for mishap in (
         *(too_many_threads, out_of_memory, flipped_bit, ecc_error, shape_mismatch),
-        *(torn_save, stuck_rank, crashed_rank, divergence, three_faults),
+        *(torn_save, stuck_rank, crashed_rank, divergence, three_faults, rotten_save),
     )
 }
 

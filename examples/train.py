@@ -53,7 +53,7 @@ def train(
 ) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", default="/checkpoints/run")
-    parser.add_argument("--resume")
+    parser.add_argument("--resume", help="a checkpoint, or `latest` for the newest if there is one")
     parser.add_argument("--resize-to", type=int, default=SIDE)
     options = parser.parse_args(arguments)
     rank, shared = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1")) > 1
@@ -62,8 +62,11 @@ def train(
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * SIDE * SIDE, 32), nn.ReLU(), nn.Linear(32, CLASSES))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     done = 0
+    if options.resume == "latest":
+        saves = Path(options.output).glob("ckpt_*.pt")
+        options.resume = max(saves, key=lambda path: int(path.stem.removeprefix("ckpt_")), default=None)
     if options.resume:
-        done = load(options.resume, model, optimizer)
+        done = load(str(options.resume), model, optimizer)
         print(f"resumed from {options.resume} at step {done}")
     if shared:
         distributed.init_process_group("gloo")

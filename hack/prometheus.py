@@ -70,7 +70,11 @@ def running(config: dict[str, Any], folder: Path) -> Iterator[Prometheus]:
     (folder / "prometheus.json").write_text(json.dumps(config))
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = Prometheus(free.getsockname()[1])
-    flags = ["--config.file=prometheus.json", f"--web.listen-address=127.0.0.1:{server.port}"]
+    flags = [
+        "--config.file=prometheus.json",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{server.port}",
+    ]
     # The server gets no environment, since proxy settings would divert its requests.
     with log.open("w") as output, subprocess.Popen([binary, *flags], cwd=folder, env={}, stderr=output) as process:
         try:

@@ -49,13 +49,24 @@ image:
   # Every container that runs trainmedic's image has this pull policy.
   pullPolicy: IfNotPresent
 
-# Jobs, JobSets and other workloads are observed if their namespace or their pod template has the label
+# Jobs, JobSets and other workloads are observed or healed if their namespace or their pod template has the label
 # `trainmedic.io/healing`. See docs/tasks/workloads.md.
 workloads:
   # If this is false, only TrainingJobs are served, and the controller has no right to read other kinds or namespaces.
   enabled: true
   # Each entry adds a kind of workload, or replaces a built-in one, and lets the controller `get` that kind.
   kinds: []
+
+# These settings apply to every job that does not have its own.
+jobDefaults:
+  # These are written like a job's `healing`, for example `{maxRestarts: 10, limits: {sharedMemory: 8Gi}}`. They become
+  # the defaults of the TrainingJob CRD, which the chart must therefore install, and they apply to workloads that are healed.
+  healing: {}
+
+# The webhook puts the supervisor into the pods whose label says `Heal`, and refuses a TrainingJob that could never run.
+webhook:
+  # If this is false, other workloads are only observed, and a mistake in a TrainingJob shows only in its status.
+  enabled: true
 
 # These values decide when a node is taken out of service, and how it comes back. See docs/concepts/nodes.md.
 quarantine:
@@ -189,8 +200,8 @@ podDisruptionBudget:
 # NetworkPolicies can limit the traffic of the controller and the agent. They do not affect jobs' pods.
 networkPolicy:
   # If this is true, the controller and the agent can reach only DNS and the API server, and only
-  # `networkPolicy.metricsFrom` can read the controller's metrics. Any pod can reach the port that supervisors call.
-  # Your network plugin must enforce NetworkPolicies.
+  # `networkPolicy.metricsFrom` can read the controller's metrics. Any pod can reach the webhook, and the port that
+  # supervisors call. Your network plugin must enforce NetworkPolicies.
   enabled: false
   # These peers may read the controller's `/metrics`. An empty list admits nobody. An example is `[{namespaceSelector:
   # {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]`.

@@ -36,8 +36,8 @@ def values_reference(values: str, schema: Json) -> str:
     root = yaml.compose(values)
     assert root is not None
     keys = list(_keys(root, yaml.safe_load(values), schema, (), values.splitlines()))
-    sections = {key.path[0]: key.comment for key in keys if len(key.path) == 1 and _is_section(key.schema)}
-    leaves = [key for key in keys if not _is_section(key.schema)]
+    sections = {key.path[0]: key.comment for key in keys if len(key.path) == 1 and _is_section(key)}
+    leaves = [key for key in keys if not _is_section(key)]
     lines = [_INTRODUCTION]
     for name, group in groupby(leaves, lambda key: key.path[0] if key.path[0] in sections else ""):
         lines += ["", f"## `{name}`", "", sections[name]] if name else ["", "## General, and the controller's pods"]
@@ -54,13 +54,14 @@ def _keys(
         path, own = (*parents, name.value), schema["properties"][name.value]
         if not (comment := _comment_above(lines, name.start_mark.line)):
             raise ValueError(f"{'.'.join(path)} has no comment above it in values.yaml")
-        yield Key(path, own, defaults[name.value], comment)
-        if _is_section(own):
+        yield (key := Key(path, own, defaults[name.value], comment))
+        if _is_section(key):
             yield from _keys(value, defaults[name.value], own, path, lines)
 
 
-def _is_section(schema: Json) -> bool:
-    return "properties" in schema
+def _is_section(key: Key) -> bool:
+    """A map that is empty by default has its fields described elsewhere."""
+    return "properties" in key.schema and bool(key.default)
 
 
 def _comment_above(lines: Sequence[str], number: int) -> str:

@@ -20,6 +20,7 @@ from hack.chart.shapes import (
 from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.base import Json
 from trainmedic.api.constants import FailureClass
+from trainmedic.api.crds import build_crds
 from trainmedic.workloads.kinds import API_VERSION_PATTERN, KIND_PATTERN, PATH_PATTERN, WORD_PATTERN
 
 # Helm adds `global` to a subchart's values, and `enabled` is the usual condition in its parent's Chart.yaml.
@@ -50,6 +51,17 @@ def _codes(actions: Json) -> Json:
     return {"type": "object", "additionalProperties": False, "patternProperties": actions}
 
 
+def _from_crd(schema: Json) -> Json:
+    """A CRD would drop a mistyped name in silence, and Helm is to refuse it."""
+    kept = {key: value for key, value in schema.items() if key not in ("default", "description") and "-" not in key}
+    if "properties" in schema:
+        return kept | section(**{name: _from_crd(each) for name, each in schema["properties"].items()})
+    if "items" in schema:
+        return kept | {"items": _from_crd(schema["items"])}
+    return {"type": ["integer", "string"]} | kept
+
+
+_JOB_SPEC = build_crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 _QUARANTINE = section(
     mode=one_of("Suspected", "Confirmed", "Off", False, None),  # YAML reads a bare Off as false.
     maxNodes=between(0, 999999) | matching("[0-9]{1,6}|([1-9][0-9]?|100)%") | {"type": ["integer", "string"]},
@@ -113,6 +125,8 @@ VALUES = section(
     tolerations=shape("Tolerations"),
     **_POD_SETTINGS,
     workloads=section(enabled=SWITCH, kinds=nullable(list_of(_KIND))),
+    jobDefaults=nullable(section(healing=nullable(_from_crd(_JOB_SPEC["properties"]["healing"])))),
+    webhook=section(enabled=SWITCH),
     quarantine=_QUARANTINE,
     helper=section(timeout=_DURATION, resources=_RESOURCES),
     sidecar=section(

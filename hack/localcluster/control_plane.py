@@ -63,6 +63,7 @@ def apiserver(listeners: Listeners, credentials: Credentials) -> list[str]:
         f"--token-auth-file={credentials.tokens}",
         "--authorization-mode=Node,RBAC",
         "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+        "--enable-aggregator-routing",  # It has no kube-proxy, so it must reach a webhook by a pod's address.
         "--allow-privileged",
         f"--etcd-servers={listeners.etcd_url}",
         f"--etcd-cafile={credentials.certificate('etcd-ca')}",

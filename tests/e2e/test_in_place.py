@@ -5,6 +5,7 @@ import time
 import pytest
 
 from hack.kubectl import CHART, eventually
+from tests.e2e.plain_jobs import submit_example
 from tests.e2e.training import assert_resumed_at, final_weights, start
 from tests.e2e.volumes import MOUNTS, SAMPLES, VOLUMES, claim, give
 from tests.jobs import FIRST_ATTEMPT, apply, classes, condition, manifest, on_nodes, tainted
@@ -143,7 +144,9 @@ def test_a_remedy_adds_to_a_variable_that_the_controller_cannot_see(kubectl):
 
 
 @pytest.mark.whole_cluster
-def test_a_job_restarts_in_place_after_an_upgrade_and_ends_by_itself_with_no_controller(kubectl, nodes, undisturbed):
+def test_jobs_run_and_end_by_themselves_with_no_controller_and_one_restarts_in_place_after_an_upgrade(
+    kubectl, nodes, undisturbed
+):
     release, volume = kubectl.within("trainmedic"), claim(kubectl)
     training = start(
         kubectl, "failures/ecc.yaml", ["python", "mishaps.py", "stuck_rank"], healing={"hang": {"enabled": False}}
@@ -161,11 +164,12 @@ def test_a_job_restarts_in_place_after_an_upgrade_and_ends_by_itself_with_no_con
         eventually(lambda: not release.items("pods", "--selector=app.kubernetes.io/component=controller"))
         (volume / "failing").touch()
         (volume / "finishing").touch()
-        failed_at = time.monotonic()
+        failed_at, plain = time.monotonic(), submit_example(kubectl, ["train.py", "--resume=latest"])
         eventually(lambda: finishing.pods()[0]["status"]["phase"] == "Succeeded")
         (pod,) = eventually(lambda: [pod for pod in failing.pods() if pod["status"]["phase"] == "Failed"], 180)
         assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 7
         assert time.monotonic() - failed_at > 60, "it did not hold"
+        assert (plain.verdict(), plain.final_weights()) == (("Complete", 0), undisturbed[2])
         kubectl("delete", "tj", "failing")
         kubectl("exec", "ecc-worker-1-1", "--", "sh", "-c", "kill -9 -1")
     finally:

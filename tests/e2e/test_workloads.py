@@ -1,16 +1,13 @@
 """Plain and Indexed Jobs under the real Job controller, changed by nothing but the label."""
 
 import json
-from contextlib import suppress
 
 import pytest
 
-from hack.kubectl import CommandFailed, eventually
 from tests import workloads
-from tests.reads import read_json
+from tests.e2e.plain_jobs import PlainJob
 from tests.workloads import LABEL, SHM
 from trainmedic.cli.main import main
-from trainmedic.kube import paths
 
 pytestmark = pytest.mark.e2e
 FILL_SHM = f"dd if=/dev/zero of=/dev/shm/batch bs=1M count=80 || {{ echo '{SHM.strip()}'; exit 1; }}"
@@ -21,15 +18,7 @@ printf 'Traceback (most recent call last):\\n  File "train.py", line 3, in <modu
 
 
 def until_over(kubectl, name):
-    def probe():
-        with suppress(CommandFailed):
-            status = read_json(kubectl, paths.watched_job(kubectl.namespace, f"job-{name}")).get("status", {})
-            return status.get("completionTime") and status
-
-    try:
-        return eventually(probe)
-    except TimeoutError:
-        raise AssertionError(kubectl("describe", "wj,jobs,pods")) from None
+    return PlainJob(kubectl, name).until_over()
 
 
 def test_jobs_are_diagnosed_their_logs_outlive_their_pods_and_the_patch_cures_one(kubectl, capsys):

@@ -87,7 +87,7 @@ def test_a_deletion_that_no_watch_reported_enqueues_the_job(kubectl, start, char
     for pod in (gone, staying):
         cache.upsert_pod(pod)
     cache.mark_synced()
-    cache.enqueue_job = enqueued.append
+    cache.enqueue_training_job = enqueued.append
     kubectl("delete", "pod", gone["metadata"]["name"])
     monkeypatch.setenv("KUBECONFIG", str(chart_kubeconfig))
 

@@ -47,6 +47,13 @@
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths/status], verbs: [patch]}
+{{- if .Values.webhook.enabled }}
+# Each replica adds its certificate. An admission policy refuses any other change.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [{{ include "trainmedic.name" . }}]
+  verbs: [get, patch]
+{{- end }}
 {{- if .Values.workloads.enabled }}
 # A namespace's label opts its workloads in.
 - apiGroups: [""]

@@ -54,6 +54,13 @@ spec:
             - --straggling-after={{ .Values.supervisor.stragglingAfter }}
             - --notify-host={{ include "trainmedic.name" . }}.{{ .Release.Namespace }}.svc
             - --notify-port=8081
+            {{- if .Values.webhook.enabled }}
+            - --webhook-port=10250
+            - --webhook-name={{ include "trainmedic.name" . }}
+            {{- end }}
+            {{- with (.Values.jobDefaults | default dict).healing }}
+            - {{ printf "--job-defaults=%s" (dict "healing" . | toJson | replace "$" "$$") | quote }}
+            {{- end }}
             {{- /* YAML reads a bare Off as false. */}}
             - --quarantine-mode={{ .Values.quarantine.mode | default "Off" }}
             - --quarantine-max-nodes={{ .Values.quarantine.maxNodes }}
@@ -98,6 +105,8 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: notify, containerPort: 8081}
+            # It has the kubelet's number, since clouds let the API server reach that port on private nodes.
+            - {name: webhook, containerPort: 10250}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1

@@ -25,6 +25,10 @@ spec:
   ingress:
     # A supervisor may call from any pod or, on the host's network, from any node. Its call only causes a log to be read.
     - ports: [{protocol: TCP, port: notify}]
+    {{- if .Values.webhook.enabled }}
+    # The API server's calls may come from a node, or through a proxy.
+    - ports: [{protocol: TCP, port: webhook}]
+    {{- end }}
     {{- /* A rule with no peers would admit everyone. A kubelet's probes are always admitted. */}}
     {{- with $policy.metricsFrom }}
     - from: {{ toJson . }}

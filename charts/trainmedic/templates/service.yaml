@@ -9,3 +9,4 @@ spec:
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
     - {name: notify, port: 8081, targetPort: notify}
+    - {name: webhook, port: 443, targetPort: webhook}

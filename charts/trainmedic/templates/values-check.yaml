@@ -11,7 +11,7 @@ Helm renders templates in reverse order of their names, so this check comes befo
   "helper.timeout" "sidecar.enabled" "sidecar.pollInterval" "sidecar.maxBandwidth" "supervisor.enabled"
   "supervisor.stalledAfter" "supervisor.stragglingAfter"
   "agent.enabled" "agent.driverRoots" "agent.mountPropagation" "agent.allowUnconfined"
-  "workloads.enabled" "crds.install" "rbac.aggregate" "podDisruptionBudget.enabled"
+  "workloads.enabled" "webhook.enabled" "crds.install" "rbac.aggregate" "podDisruptionBudget.enabled"
   "networkPolicy.enabled" "networkPolicy.apiServerPorts"
   "serviceMonitor.enabled" "serviceMonitor.interval"
   "prometheusRule.enabled" "prometheusRule.checkpointStaleAfter"

@@ -30,6 +30,14 @@ CUSTOM_TEST = "custom"
 # The downward API carries these to a pod's supervisor and to its sidecar.
 ORDER_ANNOTATION = f"{GROUP}/order"
 TASK_ANNOTATION = f"{GROUP}/task"
+# A user puts these on the pod template of a workload that is to be healed.
+CHECKPOINT_PATH_ANNOTATION = f"{GROUP}/checkpoint-path"
+RESUME_ARGS_ANNOTATION = f"{GROUP}/resume-args"
+SPEC_ANNOTATION = f"{GROUP}/spec"
+# trainmedic puts these on such a workload's pods: its KIND/NAME, and what the webhook did or why it did nothing.
+WORKLOAD_ANNOTATION = f"{GROUP}/workload"
+INJECTION_ANNOTATION = f"{GROUP}/injection"
+NOT_INJECTED_ANNOTATION = f"{GROUP}/not-injected"
 
 TAINT_KEY = f"{GROUP}/unhealthy"
 WORKER = "worker"

@@ -17,6 +17,8 @@ from trainmedic.api.constants import (
     ATTEMPT_LABEL,
     HELPER_LABEL,
     INDEX_LABEL,
+    INJECTION_ANNOTATION,
+    NOT_INJECTED_ANNOTATION,
     ORDER_ANNOTATION,
     ROLE_LABEL,
     SIDECAR,
@@ -26,6 +28,7 @@ from trainmedic.api.constants import (
     TASK_ANNOTATION,
     WORKER,
 )
+from trainmedic.api.injection import Injection
 from trainmedic.api.pod_template import Resources
 from trainmedic.api.units import parse_quantity
 from trainmedic.supervisor.messages import Order, Report, Task
@@ -78,6 +81,7 @@ def is_our_taint(taint: Json) -> bool:
 
 
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
+_MAX_REASON = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +165,11 @@ class Pod:
     """What its sidecar has been told to run, of which only the first word is kept."""
     report: Report | None = None
     """The last report that was read from its supervisor. It comes from the log, and not from the pod's status."""
+    injection: Injection | None = None
+    """Only a pod that another controller has made, and that the webhook has changed, has this."""
+    why_not_injected: str = ""
+    has_restarted: bool = False
+    """This is the pod as it was before its kubelet restarted the trainer's container."""
 
     @property
     def is_supervised(self) -> bool:
@@ -272,6 +281,8 @@ def read_pod(body: Json) -> Pod:
         resize=_read_resize(spec, states, conditions),
         order=_read_order(annotations.get(ORDER_ANNOTATION, "")),
         task=_read_task(annotations.get(TASK_ANNOTATION, "")),
+        injection=_read_injection(annotations.get(INJECTION_ANNOTATION, "")),
+        why_not_injected=annotations.get(NOT_INJECTED_ANNOTATION, "")[:_MAX_REASON],
     )
 
 
@@ -302,6 +313,14 @@ def _read_order(text: str) -> Order | None:
 @lru_cache(maxsize=512)
 def _intern_order(order: Order) -> Order:
     return order
+
+
+@lru_cache(maxsize=128)
+def _read_injection(text: str) -> Injection | None:
+    try:
+        return Injection.model_validate_json(text) if text else None
+    except ValidationError:
+        return None
 
 
 def _read_task(text: str) -> Task | None:

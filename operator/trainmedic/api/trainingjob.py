@@ -288,3 +288,7 @@ class TrainingJob(Model):
     """The job to run. An edit applies at the next attempt."""
     status: TrainingJobStatus = TrainingJobStatus()
     """What trainmedic has seen and done. Only trainmedic writes it."""
+
+    def list_roles_like(self, role: str) -> list[str]:
+        """Lists the roles that share this one's remedies and resume arguments."""
+        return [role]

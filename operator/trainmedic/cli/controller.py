@@ -15,7 +15,7 @@ import yaml
 from click import Choice, option
 from pydantic import TypeAdapter, ValidationError
 
-from trainmedic.api.base import describe_errors
+from trainmedic.api.base import Json, describe_errors
 from trainmedic.api.retest import RetestSettings
 from trainmedic.api.trainingjob import RuleSpec
 from trainmedic.api.units import parse_duration
@@ -33,6 +33,7 @@ from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.util.logs import start_logging
+from trainmedic.workloads.healing.plan import JobSettings
 from trainmedic.workloads.kinds import Kind, KindTable
 
 _SHORTEST_WATCH = parse_duration("5s")
@@ -71,6 +72,11 @@ def _parse_json(text: str) -> Any:
 @option("--straggling-after", default="5m", help="How long a job must have been slow to be straggling.")
 @option("--notify-host", default="", help="The name or address at which supervisors reach the controller.")
 @option("--notify-port", default=0, help="The port that supervisors call. Without it, their logs are polled.")
+@option("--webhook-port", default=0, help="The port of the admission webhook, which is reached at --notify-host.")
+@option("--webhook-name", default="trainmedic", help="The name of the two webhook configurations.")
+@option(
+    "--job-defaults", default="{}", type=_parse_json, metavar="JSON", help="The `healing` of other kinds of workload."
+)
 @option(
     "--quarantine-mode",
     default=QuarantineMode.SUSPECTED.value,
@@ -87,7 +93,9 @@ def _parse_json(text: str) -> Any:
 @option("--retest-pod-spec", default="{}", type=_parse_json, metavar="JSON", help="A PodSpec to run as the re-test.")
 @option("--retest-pull-secret", multiple=True, metavar="NAME", help="A Secret for re-test pods. May be repeated.")
 @option("--rules", type=PATH, metavar="FILE", help="A YAML list of signatures for every job, as in healing.rules.")
-@option("--workloads/--no-workloads", default=True, help="Observe labelled workloads of other kinds, such as Jobs.")
+@option(
+    "--workloads/--no-workloads", default=True, help="Observe or heal labelled workloads of other kinds, such as Jobs."
+)
 @option("--workload-kinds", default="[]", type=_parse_json, metavar="JSON", help="More kinds of workload to observe.")
 @option("--job-label", multiple=True, metavar="KEY", help="A label of jobs to put on their metrics. May be repeated.")
 @option("--lease-namespace", default="default", help="The namespace of the Lease and of re-test pods.")
@@ -114,6 +122,8 @@ def command(log_level: str, log_format: str, **flags: Any) -> int:
 
 
 def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
+    if flags.webhook_port and not flags.notify_host:
+        raise UsageError("--webhook-port needs --notify-host, which is the name in the webhook's certificate")
     try:
         timeout = max(1, int(parse_duration(flags.helper_timeout).total_seconds()))
         poll_interval = max(1.0, parse_duration(flags.sidecar_poll_interval).total_seconds())
@@ -148,7 +158,18 @@ def _build_options(flags: SimpleNamespace) -> manager.ControllerOptions:
         notify_port=flags.notify_port,
         kinds=_read_kinds(flags.workload_kinds) if flags.workloads else None,
         job_labels=flags.job_label,
+        job_defaults=_read_job_defaults(flags.job_defaults),
+        webhook_port=flags.webhook_port,
+        webhook_name=flags.webhook_name,
     )
+
+
+def _read_job_defaults(defaults: Any) -> Json:
+    try:
+        JobSettings.model_validate(defaults)
+    except ValidationError as error:
+        raise UsageError(describe_errors(error, "--job-defaults")) from None
+    return dict(defaults)
 
 
 def _read_kinds(rows: object) -> KindTable:

@@ -11,10 +11,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import OWNER_LABEL
+from trainmedic.api.constants import OWNER_LABEL, WORKLOAD_ANNOTATION
 from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.node_health import NodeHealth, NodeState, read_health
 from trainmedic.api.status import Phase
+from trainmedic.api.watchedjob import get_owner_label, is_workload
 from trainmedic.checkpoints.reports import SidecarReport
 from trainmedic.diagnosis import PodDiagnosis
 from trainmedic.diagnosis.pace import Pace
@@ -34,6 +35,17 @@ def get_job_key(body: Json) -> JobKey:
     return JobKey(body["metadata"]["namespace"], body["metadata"]["name"])
 
 
+def _get_job_of_pod(metadata: Json) -> JobKey:
+    """A workload's KIND/NAME cannot be a label's value, so an annotation has it."""
+    owner, workload = (
+        metadata.get("labels", {}).get(OWNER_LABEL, ""),
+        metadata.get("annotations", {}).get(WORKLOAD_ANNOTATION, ""),
+    )
+    return JobKey(
+        sys.intern(metadata["namespace"]), sys.intern(workload if get_owner_label(workload) == owner else owner)
+    )
+
+
 class Cache:
     def __init__(self) -> None:
         self.phases: dict[JobKey, str] = {}
@@ -50,14 +62,22 @@ class Cache:
         self.paces: dict[JobKey, Pace] = {}
         self.examined: dict[JobKey, dict[LogTarget, PodDiagnosis]] = {}
         self._folder_locks: dict[str, FolderLocks] = {}
-        self.enqueue_job: Callable[[JobKey], None] = lambda _: None
+        self.enqueue_training_job: Callable[[JobKey], None] = lambda _: None
+        self.enqueue_workload: Callable[[JobKey], None] = lambda _: None
         self.enqueue_nodes: Callable[[], None] = lambda: None
         self._is_synced = False
+
+    def enqueue_job(self, key: JobKey) -> None:
+        (self.enqueue_workload if is_workload(key.name) else self.enqueue_training_job)(key)
+
+    def list_supervised_phases(self) -> dict[JobKey, str]:
+        """Leaves out the workloads that are only observed."""
+        return self.phases | {key: self.watched_phases[key] for key in self.pods if key in self.watched_phases}
 
     def mark_synced(self) -> None:
         """Until the watches have listed all pods, running jobs are left alone: each would seem to have lost some."""
         self._is_synced = True
-        for key in self.phases:
+        for key in self.list_supervised_phases():
             self.enqueue_job(key)
 
     def upsert_job(self, body: Json) -> None:
@@ -67,6 +87,7 @@ class Cache:
 
     def remove_job(self, key: JobKey) -> None:
         self.phases.pop(key, None)
+        self.watched_phases.pop(key, None)
         self.paces.pop(key, None)
         self.examined.pop(key, None)
         self._release_if_gone(key)
@@ -82,7 +103,7 @@ class Cache:
         self._release_if_gone(key)  # The job may have been deleted during its reconcile.
 
     def get_pace(self, key: JobKey) -> Pace:
-        return self.paces.setdefault(key, Pace()) if key in self.phases else Pace()
+        return self.paces.setdefault(key, Pace()) if key in self.all_phases else Pace()
 
     def upsert_sidecar_report(self, uid: str, report: SidecarReport) -> None:
         if uid in self.job_of_pod and self.sidecar_reports.get(uid) != report:
@@ -111,12 +132,11 @@ class Cache:
         return [pod.with_report(self.supervisor_reports.get(pod.uid)) for pod in pods]
 
     def enqueue_unless_running(self, key: JobKey) -> None:
-        if self.phases.get(key, Phase.RUNNING) != Phase.RUNNING:
+        if self.all_phases.get(key, Phase.RUNNING) != Phase.RUNNING:
             self.enqueue_job(key)
 
     def upsert_pod(self, body: Json) -> None:
-        pod, metadata = read_pod(body), body["metadata"]
-        job = JobKey(sys.intern(metadata["namespace"]), sys.intern(metadata.get("labels", {}).get(OWNER_LABEL, "")))
+        pod, job = read_pod(body), _get_job_of_pod(body["metadata"])
         if self.job_of_pod.get(pod.uid, job) != job:
             self.remove_pod(pod.uid)
         if self.pods.setdefault(job, {}).get(pod.uid) != pod:
@@ -171,12 +191,12 @@ class Cache:
 
     def _release_if_gone(self, key: JobKey) -> None:
         """A deleted job's trainers may go on saving through their grace period."""
-        holds_lock = key not in self.phases and key.name in self.get_folder_locks(key.namespace).held
+        holds_lock = key not in self.all_phases and key.name in self.get_folder_locks(key.namespace).held
         if holds_lock and key not in self.pods:
             self.record_folder_lock(key, None)
 
     def _enqueue_waiting_jobs(self, namespace: str | None = None) -> None:
-        for key, phase in self.phases.items():
+        for key, phase in self.list_supervised_phases().items():
             if phase in (Phase.PENDING, Phase.HEALING) and namespace in (None, key.namespace):
                 self.enqueue_job(key)
 
@@ -187,7 +207,7 @@ class Cache:
 
     def _enqueue_if_ready(self, key: JobKey, *, is_urgent: bool = False) -> None:
         """A job that is not known yet is enqueued when its own watch reports it."""
-        if key in self.phases and (self._is_synced or is_urgent or self.phases[key] != Phase.RUNNING):
+        if key in self.all_phases and (self._is_synced or is_urgent or self.all_phases[key] != Phase.RUNNING):
             self.enqueue_job(key)
 
 

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -16,6 +17,7 @@ from trainmedic.api.constants import OWNER_LABEL
 from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.status import Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import get_owner_label
 from trainmedic.controller import events
 from trainmedic.controller.cache import Cache, JobKey
 from trainmedic.controller.cluster import KubeCluster, NeedsFreshPods
@@ -39,7 +41,7 @@ from trainmedic.migrations import migrate
 
 MAX_STEPS_PER_LISTING = 6
 _OLD_CRD = (
-    "The TrainingJob CRD is older than the controller, and drops part of this job's status. "
+    "A CRD is older than the controller, and drops part of this job's status. "
     "Run `kubectl apply -f crds/`, and restart the controller"
 )
 
@@ -53,9 +55,32 @@ class StoredJob:
     """This is the job after any migration."""
 
     @classmethod
-    def read(cls, body: Json) -> "StoredJob":
+    def read(cls, body: Json) -> Self:
         job = TrainingJob.model_validate(body)
         return cls(body, job.status, migrate(job))
+
+    # workload_healing.py overrides the rest, for a workload of another kind.
+
+    @property
+    def path(self) -> str:
+        return paths.job(self.job.metadata.namespace, self.job.metadata.name)
+
+    @property
+    def subject(self) -> Json:
+        """Events are about this object."""
+        return self.body
+
+    def read_again(self, body: Json) -> Self:
+        return type(self).read(body)
+
+    def begin(self, **fields: Any) -> JobRun:
+        return JobRun(self.job.metadata, self.job.spec, self.job.status, **fields)
+
+    async def decide(self, run: JobRun) -> None:
+        await machine.reconcile(run)
+
+
+Stored = TypeVar("Stored", bound=StoredJob)
 
 
 @dataclass(frozen=True)
@@ -80,32 +105,35 @@ class JobReconciler:
             except ValidationError as error:  # The CRD is newer than this controller, or has been altered.
                 await events.post(self.client, body, JobEvent("InvalidSpec", describe_errors(error, ""), warning=True))
                 return None
-            checks_logs = key in self._due_for_log_check
-            self._due_for_log_check.discard(key)
-            if run := await self._decide_from_cache(key, stored.job, checks_logs=checks_logs):
-                await self._commit(key, stored, run)
-                return run.requeue_at
+            return (await self.run(key, stored))[1]
 
-            pods, nodes = await self._list_pods_and_nodes(key)
-            # Between attempts, one step follows another on the same listing, until one of them touches a pod.
-            for _ in range(MAX_STEPS_PER_LISTING):
-                if suspicion := machine.get_suspicion_to_report(stored.job):
-                    await report_suspicion(self.client, suspicion)
-                cluster = self._connect(stored.job, has_fresh_pods=True)
-                locks = self.cache.get_folder_locks(key.namespace)
-                run = self._begin(stored.job, pods, nodes, cluster, locks, checks_logs=checks_logs)
-                await machine.reconcile(run)
-                before, stored, checks_logs = stored.status, await self._commit(key, stored, run), False
-                has_touched_pods = run.pods_to_delete or run.pods_to_halt or run.pod_patches or cluster.has_written
-                goes_on = state_of(stored.job) in (*BETWEEN_ATTEMPTS, State.CREATING)
-                if has_touched_pods or stored.status == before or not goes_on:
-                    break
-            return run.requeue_at if run else None
+    async def run(self, key: JobKey, stored: Stored) -> tuple[Stored, datetime | None]:
+        """Returns the job as it is stored afterwards, and when to reconcile it again."""
+        checks_logs = key in self._due_for_log_check
+        self._due_for_log_check.discard(key)
+        if run := await self._decide_from_cache(key, stored, checks_logs=checks_logs):
+            return await self._commit(key, stored, run), run.requeue_at
+
+        pods, nodes = await self._list_pods_and_nodes(key)
+        # Between attempts, one step follows another on the same listing, until one of them touches a pod.
+        for _ in range(MAX_STEPS_PER_LISTING):
+            if suspicion := machine.get_suspicion_to_report(stored.job):
+                await report_suspicion(self.client, suspicion)
+            cluster = self._connect(stored.job, has_fresh_pods=True)
+            locks = self.cache.get_folder_locks(key.namespace)
+            run = self._begin(stored, pods, nodes, cluster, locks, checks_logs=checks_logs)
+            await stored.decide(run)
+            before, stored, checks_logs = stored.status, await self._commit(key, stored, run), False
+            has_touched_pods = run.pods_to_delete or run.pods_to_halt or run.pod_patches or cluster.has_written
+            goes_on = state_of(stored.job) in (*BETWEEN_ATTEMPTS, State.CREATING)
+            if has_touched_pods or stored.status == before or not goes_on:
+                break
+        return stored, run.requeue_at if run else None
 
     async def schedule_log_checks(self) -> None:
         """No watch tells of a pod that is stuck, so each running job is reconciled once a minute, spread over it."""
         while True:
-            running = [key for key, phase in self.cache.phases.items() if phase == Phase.RUNNING]
+            running = [key for key, phase in self.cache.list_supervised_phases().items() if phase == Phase.RUNNING]
             self._due_for_log_check.intersection_update(running)
             pause = LOG_CHECK_INTERVAL.seconds / (len(running) + 1)
             await asyncio.sleep(pause)
@@ -114,21 +142,21 @@ class JobReconciler:
                 self.cache.enqueue_job(key)
                 await asyncio.sleep(pause)
 
-    async def _decide_from_cache(self, key: JobKey, job: TrainingJob, *, checks_logs: bool) -> JobRun | None:
-        if machine.get_suspicion_to_report(job):
+    async def _decide_from_cache(self, key: JobKey, stored: StoredJob, *, checks_logs: bool) -> JobRun | None:
+        if machine.get_suspicion_to_report(job := stored.job):
             return None
         # The locks are a copy, since this decision may be dropped.
         locks = FolderLocks(dict(self.cache.get_folder_locks(key.namespace).held))
         pods, cluster = list(self.cache.pods.get(key, {}).values()), self._connect(job, has_fresh_pods=False)
-        run = self._begin(job, pods, self.cache.nodes, cluster, locks, checks_logs=checks_logs)
+        run = self._begin(stored, pods, self.cache.nodes, cluster, locks, checks_logs=checks_logs)
         try:
-            await machine.reconcile(run)
+            await stored.decide(run)
         except NeedsFreshPods:
             return None
         return run if machine.is_routine(run, job.status) else None
 
     async def _list_pods_and_nodes(self, key: JobKey) -> tuple[list[Pod], dict[str, Node]]:
-        listing = self.client.list(paths.core(key.namespace, "pods"), f"{OWNER_LABEL}={key.name}")
+        listing = self.client.list(paths.core(key.namespace, "pods"), f"{OWNER_LABEL}={get_owner_label(key.name)}")
         pods = [read_pod(body) async for body in listing]
         nodes = dict(self.cache.nodes)
         # A missing or unready node can end the attempt, so the API server is asked in case the cache is stale.
@@ -144,7 +172,7 @@ class JobReconciler:
 
     def _begin(
         self,
-        job: TrainingJob,
+        stored: StoredJob,
         pods: Sequence[Pod],
         nodes: Mapping[str, Node],
         cluster: KubeCluster,
@@ -152,17 +180,14 @@ class JobReconciler:
         *,
         checks_logs: bool,
     ) -> JobRun:
-        key = JobKey(job.metadata.namespace, job.metadata.name)
-        return JobRun(
-            job.metadata,
-            job.spec,
-            job.status,
-            self.cache.with_reports(pods),
-            nodes,
-            datetime.now(UTC).replace(microsecond=0),
-            self.settings,
-            cluster,
-            folder_locks,
+        key = JobKey(stored.job.metadata.namespace, stored.job.metadata.name)
+        return stored.begin(
+            pods=self.cache.with_reports(pods),
+            nodes=nodes,
+            now=datetime.now(UTC).replace(microsecond=0),
+            settings=self.settings,
+            cluster=cluster,
+            folder_locks=folder_locks,
             released=self.cache.released,
             health=self.cache.health,
             polled_reports=self.cache.sidecar_reports,
@@ -171,7 +196,7 @@ class JobReconciler:
             examined=self.cache.examined.get(key, {}),
         )
 
-    async def _commit(self, key: JobKey, stored: StoredJob, run: JobRun) -> StoredJob:
+    async def _commit(self, key: JobKey, stored: Stored, run: JobRun) -> Stored:
         """Stores the draft, on condition that the job has not changed. Only then is anything else done."""
         # A deleted job of this name keeps its lock while its trainers may still be saving.
         if run.status.checkpoint_location or not any(
@@ -185,29 +210,29 @@ class JobReconciler:
         if run.status != stored.status:
             stored = await self.write_status(stored, run.status, run.kept_log)
             for event in run.events:
-                await events.post(self.client, stored.body, event)
+                await events.post(self.client, stored.subject, event)
         self.cache.examined.pop(key, None)
-        if state_of(stored.job) is State.DIAGNOSING and key in self.cache.phases:
+        if state_of(stored.job) is State.DIAGNOSING and key in self.cache.all_phases:
             self.cache.examined[key] = run.examined
         self.metrics.upsert_job(stored.job)
         await patch_pods(self.client, key.namespace, run.pod_patches)
         await stop_pods(self.client, key.namespace, run.pods_to_delete, run.pods_to_halt)
         if run.is_expired:
             metadata = stored.job.metadata
-            await self.client.delete(paths.job(*key), uid=metadata.uid, version=metadata.resource_version)
+            await self.client.delete(stored.path, uid=metadata.uid, version=metadata.resource_version)
         return stored
 
-    async def write_status(self, before: StoredJob, status: TrainingJobStatus, kept_log: Json | None) -> StoredJob:
+    async def write_status(self, before: Stored, status: TrainingJobStatus, kept_log: Json | None) -> Stored:
         metadata = before.job.metadata
         await keep_logs(self.client, before.job, status, kept_log)
         patch = {"status": merge_patch(before.status.to_json() if "status" in before.body else {}, status.to_json())}
-        path = f"{paths.job(metadata.namespace, metadata.name)}/status"
+        path = f"{before.path}/status"
         try:
-            after = StoredJob.read(await self.client.patch(path, patch, version=metadata.resource_version))
+            after = before.read_again(await self.client.patch(path, patch, version=metadata.resource_version))
         except ApiError as error:
             raise type(error)(error.status, f"Cannot write the status: {describe_without_reply(error)}") from None
         if after.status.to_json() != status.to_json() and metadata.uid not in self._warned:
             self._warned.add(metadata.uid)
-            await events.post(self.client, after.body, JobEvent("CrdOutdated", _OLD_CRD, warning=True))
+            await events.post(self.client, after.subject, JobEvent("CrdOutdated", _OLD_CRD, warning=True))
         self.metrics.count_job_write(before.job, after.job)
         return after

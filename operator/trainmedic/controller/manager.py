@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -14,21 +16,27 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import OWNER_LABEL
+from trainmedic.api.constants import HEALING_LABEL, OWNER_LABEL
+from trainmedic.api.status import Phase
+from trainmedic.api.trainingjob import HealingMode
 from trainmedic.controller.cache import Cache, JobKey, get_job_key
 from trainmedic.controller.job_controller import JobReconciler
 from trainmedic.controller.metrics.registry import Metrics
 from trainmedic.controller.node_controller import NodeReconciler
+from trainmedic.controller.pod_admission import PodAdmission
 from trainmedic.controller.pod_logs import LOGS_AT_ONCE, LogReader
 from trainmedic.controller.remedy_records import expire_records
 from trainmedic.controller.sidecar_reports import POLLS_AT_ONCE, poll_sidecars
 from trainmedic.controller.supervisor_reports import REPORTS_AT_ONCE, SupervisorReports
+from trainmedic.controller.webhook import MAX_REQUEST_BYTES, Webhook
 from trainmedic.controller.workload_cache import WorkloadCache
 from trainmedic.controller.workload_controller import WorkloadReconciler
+from trainmedic.controller.workload_reader import WorkloadReader
 from trainmedic.controller.workload_watches import WorkloadWatches
 from trainmedic.diagnosis import Rule
 from trainmedic.kube import paths
 from trainmedic.kube.auth import Credentials
+from trainmedic.kube.certificates import CertificateKeeper
 from trainmedic.kube.client import API_FAILURES, ApiError, Client, retry_forever
 from trainmedic.kube.informer import Informer, WatchedResource, WatchHealth
 from trainmedic.kube.lease import Lease
@@ -75,6 +83,11 @@ class ControllerOptions:
     kinds: KindTable | None = None
     """Workloads of these kinds are observed if they have the label. With None, only TrainingJobs are served."""
     job_labels: Sequence[str] = ()
+    job_defaults: Json = field(default_factory=dict)
+    """These are for workloads of other kinds. A TrainingJob has had them from its CRD."""
+    webhook_port: int = 0
+    webhook_name: str = ""
+    """The two webhook configurations have this name. The API server calls the webhook at `notify_host`."""
 
 
 async def run(options: ControllerOptions) -> None:
@@ -88,14 +101,20 @@ class _Manager:
         self.metrics = Metrics(self.cache, job_labels=options.job_labels)
         self.stop, self.connected = asyncio.Event(), asyncio.Event()
         # Each client has its own connections, so that a flood of one kind cannot starve the others.
-        self.clients = Client(credentials), Client(credentials, LOG_CONNECTIONS), Client(credentials)
-        self.client, self.log_client, lease_client = self.clients
+        self.client, self.log_client, lease_client = (
+            Client(credentials),
+            Client(credentials, LOG_CONNECTIONS),
+            Client(credentials),
+        )
         # Each labelled namespace holds a connection for its watch, so these have no limit.
         self.watch_client = Client(credentials, connections=0)
+        # A standby answers the webhook too, so this client does not ask for the Lease.
+        self.webhook_client = Client(credentials)
+        self.clients = self.client, self.log_client, lease_client, self.watch_client, self.webhook_client
         self.lease = Lease(lease_client, options.lease_namespace, LEASE_NAME, options.identity)
         self.reports = SupervisorReports(self.log_client, self.cache)
         self.client.before_write = self.lease.require
-        for client in (*self.clients, self.watch_client):
+        for client in self.clients:
             client.on_reply = self.metrics.count_reply
 
     async def run(self) -> None:
@@ -112,7 +131,7 @@ class _Manager:
                 await run_until_one_ends(self._stand_by_then_lead(), self.stop.wait())
         finally:
             await self.lease.release()
-            for client in (*self.clients, self.watch_client):
+            for client in self.clients:
                 await client.close()
 
     def _stop_on_signals(self) -> None:
@@ -121,26 +140,45 @@ class _Manager:
 
     async def _stand_by_then_lead(self) -> None:
         await _wait_for_api(lambda: _find_allowed_namespaces(self.client, self.options.namespaces))
+        options = self.options
+        supervisor = options.supervisor and replace(options.supervisor, address=await _resolve_notify_address(options))
+        settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor)
+        if not options.webhook_port:
+            await self._win_lease_then_lead(settings)
+            return
+        client = self.webhook_client
+        reader = options.kinds and supervisor and WorkloadReader(client, options.kinds, options.job_defaults)
+        webhook = Webhook(client, settings, PodAdmission(reader, settings) if reader else None)
+        certificates = CertificateKeeper(
+            client, options.notify_host, paths.webhook_configurations(options.webhook_name)
+        )
+        async with _serve_http(options.host, options.webhook_port, webhook.routes, certificates.context):
+            await certificates.check(datetime.now(UTC))
+            await run_until_one_ends(certificates.run(), self._win_lease_then_lead(settings))
+
+    async def _win_lease_then_lead(self, settings: Settings) -> None:
         self.connected.set()
         log.info("Waiting for the Lease %s/%s as %s", self.options.lease_namespace, LEASE_NAME, self.options.identity)
         await self.lease.acquire()
         log.info("Leading")
         self.metrics.leader.set(1)
-        await run_until_one_ends(self.lease.hold(), self._lead())
+        await run_until_one_ends(self.lease.hold(), self._lead(settings))
 
-    async def _lead(self) -> None:
+    async def _lead(self, settings: Settings) -> None:
         client, cache, metrics, options = self.client, self.cache, self.metrics, self.options
-        supervisor = options.supervisor and replace(options.supervisor, address=await _resolve_notify_address(options))
-        settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor)
+        if settings.supervisor and not settings.supervisor.address:
+            settings = replace(
+                settings, supervisor=replace(settings.supervisor, address=await _resolve_notify_address(options))
+            )
         logs = LogReader(self.log_client)
         reconciler = JobReconciler(client, logs, self.reports, options.rules, cache, metrics, settings)
         jobs = WorkQueue(reconciler.reconcile)
         nodes = WorkQueue(NodeReconciler(client, cache, metrics, options.quarantine).reconcile)
-        cache.enqueue_job, cache.enqueue_nodes = jobs.enqueue, lambda: nodes.enqueue("nodes")
+        cache.enqueue_training_job, cache.enqueue_nodes = jobs.enqueue, lambda: nodes.enqueue("nodes")
         metrics.queue_depth.set_function(lambda: len(jobs))
 
         namespaces = await _wait_for_api(lambda: _find_allowed_namespaces(client, options.namespaces))
-        await _wait_for_api(lambda: _fill_cache(client, cache, namespaces))
+        await _wait_for_api(lambda: _fill_cache(client, cache, namespaces, has_workloads=bool(options.kinds)))
         cache.enqueue_nodes()
         self.reports.is_leading = True
         informer = Informer(client, list_watched_resources(cache), namespaces, self.watch_health)
@@ -151,31 +189,21 @@ class _Manager:
             reconciler.schedule_log_checks(),
             expire_records(client, namespaces),
             *([poll_sidecars(self.log_client, cache, options.sidecar.poll_seconds)] if options.sidecar else []),
-            *([self._observe_workloads(options.kinds, logs, settings, namespaces)] if options.kinds else []),
+            *([self._follow_workloads(options.kinds, reconciler, namespaces)] if options.kinds else []),
             _wait_until_allowed(client, [each for each in options.namespaces if each not in namespaces]),
             # Stopped by its own handler, kopf would hold the Lease for five seconds more.
             informer.run(on_synced=cache.mark_synced, on_start=self._stop_on_signals),
         )
 
-    async def _observe_workloads(
-        self, kinds: KindTable, logs: LogReader, settings: Settings, namespaces: Sequence[str]
-    ) -> None:
+    async def _follow_workloads(self, kinds: KindTable, healer: JobReconciler, namespaces: Sequence[str]) -> None:
         """These have queues of their own, so that a flood of them cannot hold up the healing of TrainingJobs."""
         options, workloads = self.options, WorkloadCache(kinds, self.options.job_labels)
         watches = WorkloadWatches(self.watch_client, self.cache, workloads, namespaces)
-        reconciler = WorkloadReconciler(
-            self.client,
-            logs,
-            options.rules,
-            self.cache,
-            workloads,
-            self.metrics,
-            settings,
-            options.job_labels,
-            watches.is_synced,
-        )
+        reader = WorkloadReader(self.client, kinds, options.job_defaults)
+        reconciler = WorkloadReconciler(healer, reader, workloads, options.job_labels, watches.is_synced)
         owners, jobs = WorkQueue(reconciler.find_workload), WorkQueue(reconciler.reconcile)
         workloads.enqueue_owner, workloads.enqueue_job = owners.enqueue, jobs.enqueue
+        self.cache.enqueue_workload = jobs.enqueue
         await run_until_one_ends(
             watches.run(), *(each.work() for each in (owners, jobs) for _ in range(WORKLOAD_WORKERS))
         )
@@ -207,7 +235,7 @@ def list_watched_resources(cache: Cache) -> list[WatchedResource]:
     ]
 
 
-async def _fill_cache(client: Client, cache: Cache, namespaces: Sequence[str]) -> None:
+async def _fill_cache(client: Client, cache: Cache, namespaces: Sequence[str], *, has_workloads: bool) -> None:
     """Runs before any reconcile, which would take an unlisted node for no node, or a locked folder for a free one."""
     async for node in client.list(paths.NODES):
         cache.upsert_node(node)
@@ -217,6 +245,22 @@ async def _fill_cache(client: Client, cache: Cache, namespaces: Sequence[str]) -
         async for job in client.list(paths.jobs(namespace)):
             cache.upsert_job(job)
             cache.record_folder_lock(get_job_key(job), job.get("status", {}).get("checkpointLocation"))
+    for namespace in namespaces if has_workloads else ():
+        with _unless_refused():
+            async for record in client.list(paths.watched_jobs(namespace), f"{HEALING_LABEL}={HealingMode.HEAL}"):
+                key, status = JobKey(record["metadata"]["namespace"], record["spec"]["job"]), record.get("status", {})
+                cache.watched_phases[key] = status.get("phase", Phase.PENDING)
+                cache.record_folder_lock(key, status.get("checkpointLocation"))
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    """TrainingJobs are healed without the WatchedJob CRD, and without the right to it."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
 
 
 async def _wait_for_api(request: Callable[[], Awaitable[Value]]) -> Value:
@@ -290,13 +334,15 @@ def _list_routes(
 
 
 @asynccontextmanager
-async def _serve_http(host: str | None, port: int, routes: Sequence[web.RouteDef]) -> AsyncIterator[None]:
-    application = web.Application()
+async def _serve_http(
+    host: str | None, port: int, routes: Sequence[web.RouteDef], tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
     application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
+        await web.TCPSite(runner, host, port, backlog=1024, ssl_context=tls).start()
         yield
     finally:
         await runner.cleanup()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import HEALING_LABEL, OWNER_LABEL
+from trainmedic.api.constants import HEALING_LABEL, HELPER_LABEL, JOB_LABEL
 from trainmedic.api.status import Phase
 from trainmedic.api.trainingjob import HealingMode
 from trainmedic.controller.cache import Cache, JobKey
@@ -20,7 +20,8 @@ from trainmedic.kube.watch import Watch
 
 _LABELLED = f"{HEALING_LABEL} in ({','.join(HealingMode)})"
 # A pod's own label outranks its namespace's, so any other value on a pod opts it out.
-_LABELLED_PODS, _UNLABELLED_PODS = f"{_LABELLED},!{OWNER_LABEL}", f"!{HEALING_LABEL},!{OWNER_LABEL}"
+_NOT_OURS = f"!{JOB_LABEL},!{HELPER_LABEL}"
+_LABELLED_PODS, _UNLABELLED_PODS = f"{_LABELLED},{_NOT_OURS}", f"!{HEALING_LABEL},{_NOT_OURS}"
 
 
 class WorkloadWatches:

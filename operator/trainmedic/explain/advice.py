@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from trainmedic.api.constants import OWNER_LABEL, STALLED, Reason
 from trainmedic.api.history import RemedyResult
 from trainmedic.api.pod_template import SpecError
-from trainmedic.api.status import FINISHED_PHASES, Phase
+from trainmedic.api.status import FINISHED_PHASES, Phase, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import NextStep, NodeSummary
@@ -70,11 +70,15 @@ def list_notes(job: TrainingJob) -> Iterator[str]:
     for each in status.conditions if status.phase not in FINISHED_PHASES else ():
         if (each.type, each.status) == (RESTARTS_IN_PLACE, "False"):
             yield f"{each.message.rstrip('.')}."
-    for taken in status.remembered:
-        yield f"{taken.describe()}. To have that forgotten, delete remedyrecord/{taken.record}."
+    yield from list_remembered(status)
     if ttl is not None and status.completion_time:
         expiry = format_short_time(status.completion_time + timedelta(seconds=ttl))
         yield f"spec.ttlSecondsAfterFinished deletes it, with its kept logs, at {expiry} UTC."
+
+
+def list_remembered(status: TrainingJobStatus) -> Iterator[str]:
+    for taken in status.remembered:
+        yield f"{taken.describe()}. To have that forgotten, delete remedyrecord/{taken.record}."
 
 
 def _has_launched_current_spec(job: TrainingJob) -> bool:

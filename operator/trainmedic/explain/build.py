@@ -12,7 +12,7 @@ from trainmedic.explain.advice import list_next_steps, list_notes, summarize_pha
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import AttemptSummary, CheckpointSummary, JobReport, NodeSummary, TimeSummary
 from trainmedic.explain.spec_patch import build_spec_patch
-from trainmedic.explain.workloads import build_cure, describe_observation, list_workload_steps
+from trainmedic.explain.workloads import build_cure, is_healed, list_workload_notes, list_workload_steps
 from trainmedic.lifecycle.checkpoint_status import AT_RISK
 from trainmedic.lifecycle.state import State, recovery_state_of
 
@@ -20,7 +20,7 @@ from trainmedic.lifecycle.state import State, recovery_state_of
 def build_report(job: TrainingJob, now: datetime, commands: CommandBuilder) -> JobReport:
     status, summary, nodes = job.status, summarize_phase(job), _summarize_nodes(job.status, now)
     if isinstance(job, WorkloadJob):
-        workload, notes = job.watched.workload, [describe_observation(job)]
+        workload, notes = job.watched.workload, list(list_workload_notes(job))
         steps, patch = list_workload_steps(job, nodes, commands), build_cure(job, commands)
     else:
         workload, notes = None, list(list_notes(job))
@@ -42,6 +42,7 @@ def build_report(job: TrainingJob, now: datetime, commands: CommandBuilder) -> J
         next=list(steps),
         permanent=patch,
         workload=workload,
+        is_healed=not isinstance(job, WorkloadJob) or is_healed(job),
     )
 
 

@@ -98,6 +98,8 @@ class JobReport(Model):
     overrides: dict[str, Overrides]
     next: list[NextStep]
     permanent: SpecPatch
-    """For a workload of another kind, this is the change that would cure it, and nothing has been applied."""
+    """For a workload of another kind, this is the change to its manifest that cures it."""
     workload: WorkloadRef | None = None
     """This is None for a TrainingJob."""
+    is_healed: bool = True
+    """This is false for a workload that is only observed."""

@@ -203,7 +203,7 @@ def _write_attempts(layout: TextLayout, report: JobReport, limits: DetailLimits)
         if (incident := attempt.incident) and incident.action:
             action = incident.action.replace(f"Stop. {report.message}", "Stop")  # The headline has said why.
             # What followed a mere suggestion says nothing of it.
-            result = _RESULTS[incident.result] if incident.result and not report.workload else ""
+            result = _RESULTS[incident.result] if incident.result and report.is_healed else ""
             layout.add_text(action + result, limits.message_lines, lead=f"{indent}-> ", hang=f"{indent}   ")
 
 
@@ -419,7 +419,7 @@ def _describe_time(time: TimeSummary, report: JobReport) -> Iterator[str]:
     if time.goodput is not None and (time.exact or time.lost_seconds):
         percent = min(100 * time.goodput, 99.9) if time.lost_seconds else 100
         yield f"Goodput {'' if time.exact else 'at most '}{percent:.3g}%."
-    if not time.exact and report.workload:
+    if not time.exact and report.workload and not (report.is_healed and report.checkpoints.folder):
         yield "Repeated work is not known."
     elif not time.exact and report.checkpoints.folder is not None:
         yield "How much of the last attempt must be repeated is known once the next is launched."

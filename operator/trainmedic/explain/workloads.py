@@ -1,4 +1,4 @@
-"""What `explain` says differently of a workload that another controller runs, and that trainmedic only observes."""
+"""What `explain` says differently of a workload that another controller runs."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -7,9 +7,8 @@ from trainmedic.api.base import Json
 from trainmedic.api.constants import Reason
 from trainmedic.api.pod_template import read_template
 from trainmedic.api.status import Phase
-from trainmedic.api.trainingjob import HealingMode
-from trainmedic.api.watchedjob import AWAITING_RESTART, NO_PODS, WorkloadJob
-from trainmedic.explain.advice import advise_on_incident, advise_on_nodes, summarize_phase
+from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, NO_PODS, WorkloadJob
+from trainmedic.explain.advice import advise_on_incident, advise_on_nodes, list_remembered, summarize_phase
 from trainmedic.explain.commands import CommandBuilder
 from trainmedic.explain.model import NextStep, NodeSummary, SpecPatch
 from trainmedic.explain.spec_patch import diff_objects, find_additions
@@ -19,11 +18,15 @@ from trainmedic.workloads.trainjob import build_cured_settings
 _OWNERS_WAITS = (Reason.UNSCHEDULABLE, Reason.START_FAILURE, Reason.QUEUED, AWAITING_RESTART, NO_PODS)
 
 
-def describe_observation(job: WorkloadJob) -> str:
-    kind = job.watched.workload.kind
-    if job.watched.healing is HealingMode.HEAL:
-        return f"The label says Heal, but trainmedic cannot heal a {kind}. It only observes, and nothing is healed."
-    return f"trainmedic only observes this {kind}, and changes nothing."
+def list_workload_notes(job: WorkloadJob) -> Iterator[str]:
+    healed = next((each for each in job.status.conditions if each.type == HEALED), None)
+    if healed and healed.status != "True":
+        yield f"{healed.message.rstrip('.')}."
+    yield from list_remembered(job.status)
+
+
+def is_healed(job: WorkloadJob) -> bool:
+    return any((each.type, each.status) == (HEALED, "True") for each in job.status.conditions)
 
 
 def list_workload_steps(job: WorkloadJob, nodes: NodeSummary, commands: CommandBuilder) -> Iterator[NextStep]:
@@ -47,7 +50,8 @@ def build_cure(job: WorkloadJob, commands: CommandBuilder) -> SpecPatch:
     patch: list[Json] = []
     manifest, elsewhere = {}, []
     for role in job.watched.roles:
-        if (overrides := job.status.suggested.get(role.name)) is None:
+        applied = job.status.overrides.get(job.watched.get_job_role(role.name))
+        if (overrides := job.status.suggested.get(role.name, applied)) is None:
             continue
         template = read_template(role.with_trainer_first)
         written = template.source["spec"]

@@ -11,11 +11,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import ROLE_LABEL, WORKER
+from trainmedic.api.constants import ROLE_LABEL, WORKER, WORKLOAD_ANNOTATION
 from trainmedic.api.pod_template import Resources, read_template
 from trainmedic.api.status import Overrides
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.units import MIB, parse_bytes
+from trainmedic.api.watchedjob import WorkloadJob
 
 
 class MemoryBound(NamedTuple):
@@ -125,6 +126,7 @@ class PodUsage:
     """A pod in the namespace, cut down to what a quota counts."""
 
     owners: frozenset[str]
+    """These are its owners' UIDs, and the KIND/NAME of a workload that is healed."""
     role: str | None
     charged: bool
     scopes: Scopes
@@ -162,6 +164,7 @@ def read_pod_usage(pod: Json, now: datetime) -> PodUsage:
         grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
         charged = charged and now <= datetime.fromisoformat(deleted) + grace
     owners = frozenset(owner["uid"] for owner in metadata.get("ownerReferences", []))
+    owners |= {metadata.get("annotations", {}).get(WORKLOAD_ANNOTATION, "")}
     role = metadata.get("labels", {}).get(ROLE_LABEL)
     return PodUsage(owners, role, charged, read_scopes(pod["spec"]), compute_footprint(pod["spec"], Resources()))
 
@@ -176,8 +179,9 @@ def compute_headroom(
 ) -> QuotaHeadroom:
     """The job's own pods are not charged: they will have made way for the next gang."""
     defaults = _read_defaults(limit_ranges)
-    own = [pod for pod in residents if job.metadata.uid in pod.owners]
-    others = [pod for pod in residents if pod.charged and job.metadata.uid not in pod.owners]
+    owner = job.metadata.name if isinstance(job, WorkloadJob) else job.metadata.uid
+    own = [pod for pod in residents if owner in pod.owners]
+    others = [pod for pod in residents if pod.charged and owner not in pod.owners]
     roles = {each.name: _size_role(job, each.name, defaults, own, sidecar) for each in job.spec.all_roles}
     if (growing := roles.pop(role, None)) is None:
         return QuotaHeadroom()
@@ -185,6 +189,9 @@ def compute_headroom(
         *_bound_by_limit_ranges(limit_ranges, growing),
         *_bound_by_quotas(quotas, growing, list(roles.values()), others),
     ]
+    if isinstance(job, WorkloadJob) and job.watched.plan and job.watched.plan.is_queued:
+        admitted = _read_memory(job.spec.read_templates()[role].source["spec"]["containers"][0], REQUESTS, defaults)
+        bounds.append((REQUESTS, MemoryBound(admitted, "Kueue, which has admitted the pods with what they ask for")))
     request, limit = (min((bound for of, bound in bounds if of == kind), default=UNBOUNDED) for kind in KINDS)
     return QuotaHeadroom(request, limit, defaults)
 

@@ -7,15 +7,17 @@ changes what is trained.
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from trainmedic.api.base import Metadata
+from trainmedic.api.constants import MAX_NAME_LENGTH
+from trainmedic.api.core import Node
 from trainmedic.api.history import RemedyKind, RemedyResult
 from trainmedic.api.pod_template import Template
 from trainmedic.api.remedy_record import RemedyRecord, RemedyRecordSpec
-from trainmedic.api.status import Incident, Overrides, TrainingJobStatus
+from trainmedic.api.status import Incident, Overrides, Remembered, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob, TrainingJobSpec
 from trainmedic.healing.overrides import (
     ALLOCATOR_VARIABLES,
@@ -26,8 +28,10 @@ from trainmedic.healing.overrides import (
     digest_setting,
     digest_settings,
 )
+from trainmedic.healing.quota import QuotaHeadroom
 from trainmedic.healing.remedies.base import FailureContext
 from trainmedic.healing.remedies.memory import fit_memory
+from trainmedic.util.text import sanitize
 
 RECORD_LIFETIME = timedelta(days=30)
 _CPUS, _IMPORTS = "cpus", "envFrom"
@@ -66,6 +70,21 @@ def list_new_records(job: TrainingJob, before: TrainingJobStatus, now: datetime)
                 expires=now + RECORD_LIFETIME,
             )
             yield RemedyRecord(metadata=Metadata(name=name_record(template)), spec=spec)
+
+
+def recall_for_role(
+    record: RemedyRecord,
+    spec: TrainingJobSpec,
+    role: str,
+    nodes: Sequence[Node],
+    headroom: QuotaHeadroom,
+    now: datetime,
+) -> Remembered | None:
+    new = FailureContext(spec, spec.read_templates()[role], Overrides(), nodes, role=role, headroom=headroom)
+    if (overrides := recall(record, new, now)) == Overrides():
+        return None
+    job = sanitize(record.spec.job, 2 * MAX_NAME_LENGTH)
+    return Remembered(role=role, job=job, record=record.metadata.name, overrides=overrides)
 
 
 def recall(record: RemedyRecord, new: FailureContext, now: datetime) -> Overrides:

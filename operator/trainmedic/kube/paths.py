@@ -56,3 +56,10 @@ def watched_job(namespace: str, name: str) -> str:
 
 def leases(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def webhook_configurations(name: str) -> list[str]:
+    return [
+        f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{name}"
+        for kind in ("mutating", "validating")
+    ]

@@ -15,5 +15,8 @@ The handlers share these modules:
     node_attribution.py   what a job holds against a node
     history.py            attempts, time lost, and whether remedies worked
 
+workloads/healing runs the same handlers on pods that another controller makes. It overrides some methods of `JobRun`,
+and registers its own version of each function here that is marked `singledispatch`.
+
 migrations.py brings a job that an earlier release stored up to date, before anything else reads it.
 """

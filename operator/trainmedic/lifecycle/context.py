@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from functools import cached_property
+from typing import ClassVar
 
 from trainmedic.api.base import Json, Metadata
 from trainmedic.api.constants import WORKER, Reason
@@ -141,6 +142,9 @@ class JobRun:
     is_expired: bool = False
     """The job is to be deleted, since spec.ttlSecondsAfterFinished has passed."""
 
+    makes_pods: ClassVar[bool] = True
+    """This is false for a workload of another kind, whose owner makes the pods and counts each that it loses."""
+
     # Parts of the draft. A handler asks only for those that exist in its state.
 
     @property
@@ -205,6 +209,10 @@ class JobRun:
         if self.may_intervene:
             self.status = healed
         return self.may_intervene
+
+    def replace_pods(self, pods: Sequence[Pod], why: str) -> None:
+        """Those pods cannot be kept. A TrainingJob replaces all, which is always safe."""
+        self.update_recovery(recreates=True, why_new_pods=sanitize(why, MAX_MESSAGE))
 
     # Conditions, Events and the next reconcile.
 
@@ -305,6 +313,14 @@ class JobRun:
         index = next(indexes, None) if pod.is_spare else pod.index
         replica = None if index is None else ReplicaId(pod.role, index)
         return replica if replica and self.name_replica(replica) == pod.name else None
+
+    def is_kept(self, name: str) -> bool:
+        """Says whether the pod of that name was there for an earlier attempt."""
+        return not name.endswith(f"-{self.status.attempt}")
+
+    def awaits_order(self, name: str) -> bool:
+        """Says whether the pod was created without an order to run the current attempt."""
+        return self.is_kept(name) or not self.makes_pods
 
     async def read_reports(self, pods: Sequence[Pod]) -> None:
         """Reads what these pods' supervisors say now."""

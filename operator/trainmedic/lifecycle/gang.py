@@ -19,7 +19,6 @@ from trainmedic.lifecycle.ports import LogTarget
 from trainmedic.lifecycle.trainers import (
     find_failure_of_supervisor,
     get_ending,
-    is_kept,
     is_unstarted,
     with_trainer_state,
 )
@@ -114,7 +113,7 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
     stopped, seen = container.exit, get_ending(run, pod) if container.name == pod.trainer else None
     # DisruptionTarget alone is an intention, which may come to nothing.
     is_taken_away = pod.deleting or pod.is_terminal or stopped is not None
-    is_rerun = pod.is_supervised and container.name == pod.trainer and is_kept(run, pod.name)
+    is_rerun = pod.is_supervised and container.name == pod.trainer and run.is_kept(pod.name)
     ending = Termination(
         exit_code=stopped.code if stopped else None,
         running=container.running and not is_lost,
@@ -134,7 +133,8 @@ def as_log_target(run: JobRun, pod: Pod) -> LogTarget:
         refused_forks=seen.refused_forks if seen else 0,
         is_rerun=is_rerun,
     )
-    return LogTarget(pod.name, pod.node, ending, container.name if container.has_started and not is_lost else None)
+    readable = container.name if container.has_started and not is_lost else None
+    return LogTarget(pod.name, pod.node, ending, readable, previous=pod.has_restarted)
 
 
 def _get_start(run: JobRun, stopped: ContainerExit | None, *, is_rerun: bool) -> datetime | None:

@@ -21,7 +21,7 @@ from trainmedic.healing.capacity import list_eligible_nodes
 from trainmedic.lifecycle.checkpoint_status import record_task_reading
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import explain_slow_start, find_pending_reason, requeue_for_pending
-from trainmedic.lifecycle.kept_pods import list_kept_pods, replace_all_pods
+from trainmedic.lifecycle.kept_pods import list_kept_pods
 from trainmedic.lifecycle.node_attribution import find_node_that_failed_to_load
 from trainmedic.lifecycle.ports import OVER_POD_COUNT
 from trainmedic.lifecycle.standing_sidecar import choose_sidecar, run_task, stop_other_sidecars
@@ -178,12 +178,18 @@ async def _create(run: JobRun, request: HelperRequest) -> HelperResult | None:
     pod = render_helper_pod(
         run.job, template, settings, name, request.task, _list_arguments(run, request), avoided, node
     )
+    if not run.makes_pods:  # Its pods cannot make way, and may hold a volume that only one node can attach.
+        prefer_nodes(pod["spec"], sorted({each.node for each in list_kept_pods(run) if each.node}))
     looks_up = request.task is HelperTask.VERIFY and not request.is_optional and _needs_user_lookup(run)
     refusal = await run.cluster.create_pods([_with_user_lookup(run, pod) if looks_up else pod], avoided)
     if refusal is None:
         run.wait(request.reason, f"{name} {request.activity}")
-    elif "exceeded quota" in refusal.message and not request.is_optional and list_kept_pods(run):
-        replace_all_pods(run, "The quota has no room for a helper pod beside the gang")
+        return None
+    is_crowded_out = "exceeded quota" in refusal.message and not request.is_optional and list_kept_pods(run)
+    if is_crowded_out and run.makes_pods:
+        run.replace_pods((), "The quota has no room for a helper pod beside the gang")
+    elif is_crowded_out and verification.exclude_node:
+        replace_helper(run, exclude_node=None)
     elif OVER_POD_COUNT.search(refusal.message):  # It passes as soon as the pods that have ended are gone.
         run.wait_for_admission(f"The helper pod: {refusal.message}")
     elif request.is_optional:
@@ -226,8 +232,8 @@ def _wait_or_move(run: JobRun, request: HelperRequest, pod: Pod) -> None:
     pool_timeout = _get_pool_timeout(run, pod)
     if excluded and has_no_node:
         replace_helper(run, exclude_node=None)
-    elif _may_be_blocked_by_kept_pods(run, pod):
-        replace_all_pods(run, f"{pod.name} cannot start beside the gang, which may hold its volume or its room")
+    elif run.makes_pods and _may_be_blocked_by_kept_pods(run, pod):
+        run.replace_pods((), f"{pod.name} cannot start beside the gang, which may hold its volume or its room")
     elif excluded and timeout <= run.now and pod.waiting_reason.startswith("FailedAttachVolume"):
         # Another pod holds a ReadWriteOnce volume on the node that last read it.
         replace_helper(run, exclude_node=None, pin_node=excluded)

@@ -5,6 +5,7 @@ once, so the answer can only shrink. Whatever is in doubt is replaced, which is 
 """
 
 from datetime import datetime, timedelta
+from functools import singledispatch
 
 from trainmedic.api.constants import SUPERVISOR, WORKER, FailureClass
 from trainmedic.api.core import Pod, Resize
@@ -13,12 +14,11 @@ from trainmedic.api.status import Overrides
 from trainmedic.api.units import parse_quantity
 from trainmedic.healing.overrides import MEMORY
 from trainmedic.healing.policy import FAILURE_POLICY
-from trainmedic.lifecycle.context import MAX_MESSAGE, JobRun
+from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.node_attribution import must_leave_node
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, state_of
 from trainmedic.manifests.pod_groups import KUEUE
 from trainmedic.supervisor.messages import Action, TrainerState
-from trainmedic.util.text import sanitize
 
 # A pod is replaced if its supervisor has not answered an order for this long.
 ANSWER_TIMEOUT = timedelta(seconds=30)
@@ -31,6 +31,7 @@ def list_kept_pods(run: JobRun) -> list[Pod]:
     return sort_out_pods(run)[0]
 
 
+@singledispatch
 def sort_out_pods(run: JobRun) -> tuple[list[Pod], str]:
     """Returns the pods that are kept, spares included, and why the first of the gang that is not kept must go."""
     recovery, gang = run.status.recovery, run.status.gang
@@ -45,16 +46,12 @@ def sort_out_pods(run: JobRun) -> tuple[list[Pod], str]:
     for pod in run.own_pods:
         is_member = run.find_replica(pod) is not None
         if pod.role in roles and (is_member or pod.is_spare):
-            why = _find_reason_to_replace(run, roles[pod.role], pod)
+            why = find_reason_to_replace(run, roles[pod.role], pod)
             kept += [] if why else [pod]
             first = first or (f"{pod.name} {why}" if why and is_member else "")
     if kept and (stale := _find_pod_that_kueue_counts(run, kept)):
         return [], f"Kueue would admit no pod in place of {stale.name}"
     return kept, first
-
-
-def replace_all_pods(run: JobRun, why: str) -> None:
-    run.update_recovery(recreates=True, why_new_pods=sanitize(why, MAX_MESSAGE))
 
 
 def is_idle(run: JobRun, pod: Pod) -> bool:
@@ -97,6 +94,12 @@ def may_be_from_leftovers(run: JobRun) -> bool:
     return follows is not None and follows != cause.fingerprint and is_unexplained
 
 
+def find_doubt_of_leftovers(run: JobRun) -> str:
+    if run.recovery.finalized and run.status.budget.in_place and may_be_from_leftovers(run):
+        return "A new error followed the restart in place, and may come from files that the attempt before had left"
+    return ""
+
+
 def is_disruption(cause: Cause) -> bool:
     """An attempt that has lost a pod or a node says nothing against the containers that are left."""
     return cause.reported and cause.failure_class in (FailureClass.PREEMPTED, FailureClass.NODE_LOST)
@@ -110,8 +113,8 @@ def _find_reason_to_replace_all(run: JobRun) -> str:
         return "The chart's supervisor.enabled is now false"
     if run.recovery.finalized and restarts >= MAX_RESTARTS_IN_PLACE and not is_disruption(run.cause):
         return f"{restarts} restarts in place have brought no progress"
-    if run.recovery.finalized and restarts and may_be_from_leftovers(run):
-        return "A new error followed the restart in place, and may come from files that the attempt before had left"
+    if why := find_doubt_of_leftovers(run):
+        return why
     for role in gang.all_roles if gang.group else ():
         overrides = run.status.overrides.get(role.name, Overrides())
         pods = (pod for pod in run.own_pods if pod.role == role.name and run.find_replica(pod))
@@ -120,7 +123,7 @@ def _find_reason_to_replace_all(run: JobRun) -> str:
     return ""
 
 
-def _find_reason_to_replace(run: JobRun, role: RoleStatus, pod: Pod) -> str:
+def find_reason_to_replace(run: JobRun, role: RoleStatus, pod: Pod) -> str:
     if pod.deleting or pod.disruption or pod.reason:
         return "was taken away"
     if why := find_fault_of_node(run, pod):
@@ -142,7 +145,7 @@ def _find_reason_to_replace(run: JobRun, role: RoleStatus, pod: Pod) -> str:
         return f"failed with {run.cause.failure_class}, which a new pod may cure"
     if pod.sidecar and run.gang.sidecar_user != run.status.trainer_user:
         return "has a sidecar that runs as the wrong user"
-    return _find_unmet_override(run, role, pod)
+    return find_unmet_override(run, role, pod)
 
 
 def find_fault_of_node(run: JobRun, pod: Pod) -> str:
@@ -156,7 +159,7 @@ def find_fault_of_node(run: JobRun, pod: Pod) -> str:
     return ""
 
 
-def _find_unmet_override(run: JobRun, role: RoleStatus, pod: Pod) -> str:
+def find_unmet_override(run: JobRun, role: RoleStatus, pod: Pod) -> str:
     overrides, since = run.status.overrides.get(role.name, Overrides()), run.recovery.resizing_since
     if overrides.shared_memory != role.shared_memory:
         return "needs another /dev/shm"
@@ -164,7 +167,7 @@ def _find_unmet_override(run: JobRun, role: RoleStatus, pod: Pod) -> str:
         return f"may have been created with a remedy that is taken back: {min(dropped)}"
     if find_wanted_memory(run, role, pod):
         # A /dev/shm with no size of its own, and a variable that holds the limit, get theirs as the pod is created.
-        is_for_shared_memory = run.cause.failure_class is FailureClass.SHARED_MEMORY_EXHAUSTED
+        is_for_shared_memory = run.status.last_failure is FailureClass.SHARED_MEMORY_EXHAUSTED
         reads_limit = any(
             "resourceFieldRef" in (each.value_from or {}) for each in run.templates[role.name].trainer.env
         )

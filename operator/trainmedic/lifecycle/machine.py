@@ -57,8 +57,13 @@ async def reconcile(run: JobRun) -> None:
         return  # Kubernetes collects whatever the job owns.
     await read_missing_reports(run)
     if not await stopping.delete_spent_pod_group(run):
-        await _advance(run)
-    _show_state_in_reason(run)
+        await advance(run)
+    show_state_in_reason(run)
+    await conclude(run)
+
+
+async def conclude(run: JobRun) -> None:
+    """Brings the rest of the draft into line with the state that it has come to."""
     for kind in (STALLED, STRAGGLING) if run.status.phase is not Phase.RUNNING else ():
         run.clear_condition(kind, "NotRunning", "The attempt has ended")
     if state_of(run.job) not in (State.RUNNING, State.VERIFYING, State.CONFIRMING, State.PROBING_NODE):
@@ -67,7 +72,7 @@ async def reconcile(run: JobRun) -> None:
     await stopping.choose_pods_to_stop(run)
 
 
-async def _advance(run: JobRun) -> None:
+async def advance(run: JobRun) -> None:
     stored = state_of(run.job)
     if stored in (State.SUCCEEDED, State.FAILED):
         await _handle(run, stored)
@@ -132,7 +137,7 @@ def _get_deadline(run: JobRun) -> datetime | None:
     return since + timedelta(seconds=seconds) if seconds and since else None
 
 
-def _show_state_in_reason(run: JobRun) -> None:
+def show_state_in_reason(run: JobRun) -> None:
     """Between attempts, a handler only records its result. This names the next state in the Running condition."""
     if state_of(run.job) not in BETWEEN_ATTEMPTS:
         return

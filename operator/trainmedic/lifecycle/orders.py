@@ -65,7 +65,7 @@ def order_to_run(run: JobRun, pods: Sequence[Pod]) -> None:
         replica, order = run.find_replica(pod), pod.order
         assert replica is not None
         if order and is_told(run, pod):
-            if _is_due(run, order, REPEAT_INTERVAL):
+            if pod.container(pod.supervised_container).has_started and _is_due(run, order, REPEAT_INTERVAL):
                 _give(run, pod, replace(build_run_order(run, replica), issued=order.issued))
             continue
         labels = list_replica_labels(run.status, replica) | {SPARE_LABEL: None}
@@ -82,7 +82,11 @@ def order_to_hold(run: JobRun, pods: Sequence[Pod]) -> None:
         if order and order.action is Action.HOLD:
             is_stale = pod.is_spare and pod.attempt != run.status.attempt
             if _is_due(run, order, RENEW_INTERVAL if has_answered else REPEAT_INTERVAL) or is_stale:
-                _give(run, pod, replace(order, renewed=int(run.now.timestamp()), address=_get_address(run)))
+                _give(
+                    run,
+                    pod,
+                    replace(order, renewed=int(run.now.timestamp()), hold=HOLD_SECONDS, address=_get_address(run)),
+                )
             run.requeue(get_answer_deadline(run, pod))
         elif order and is_idle(run, pod) and run.now < (due := _get_time_of_failure(run) + FIRST_HOLD_DELAY):
             run.requeue(due)
@@ -110,7 +114,9 @@ def _build_order(run: JobRun, action: Action, attempt: int, role: str) -> Order:
     # The pod that is being taken away still works, so the gang may be agreeing on a last save.
     is_whole = cause is not None and cause.failure_class is FailureClass.PREEMPTED
     now, patience = int(run.now.timestamp()), grace if is_whole else min(grace, PATIENCE_SECONDS)
-    return Order(action, attempt, now, now, HOLD_SECONDS, grace, patience, _get_address(run))
+    return Order(
+        action, attempt, now, now, HOLD_SECONDS, grace, patience, _get_address(run), has_owner=not run.makes_pods
+    )
 
 
 def _build_watch(run: JobRun) -> Watch | None:

@@ -166,7 +166,7 @@ def _with_plan(
 
 
 def _with_remedy(run: JobRun, status: TrainingJobStatus, remedy: RemedyStep) -> TrainingJobStatus:
-    overrides = status.overrides | {run.cause.role: remedy.overrides}
+    overrides = status.overrides | dict.fromkeys(run.job.list_roles_like(run.cause.role), remedy.overrides)
     for role in run.spec.all_roles if remedy.for_all_roles else ():
         own = overrides.get(role.name, Overrides())
         overrides[role.name] = own.replace(env=(own.env or {}) | dict(remedy.for_all_roles))

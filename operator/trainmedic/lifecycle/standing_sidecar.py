@@ -12,7 +12,7 @@ from trainmedic.api.constants import SIDECAR, TASK_ANNOTATION
 from trainmedic.api.core import Pod
 from trainmedic.lifecycle.checkpoint_status import record_task_reading
 from trainmedic.lifecycle.context import JobRun
-from trainmedic.lifecycle.kept_pods import ANSWER_TIMEOUT, list_kept_pods, replace_all_pods
+from trainmedic.lifecycle.kept_pods import ANSWER_TIMEOUT, list_kept_pods
 from trainmedic.lifecycle.orders import IDLE_TASK, build_task
 from trainmedic.lifecycle.ports import PodPatch
 from trainmedic.supervisor.messages import TaskReport
@@ -29,7 +29,10 @@ def choose_sidecar(run: JobRun) -> Pod | None:
         pod
         for pod in list_kept_pods(run)
         if pod.sidecar and pod.node != verification.exclude_node and verification.pin_node in (None, pod.node)
+        if pod.sidecar.running or (pod.task and pod.task.words)
     ]
+    if verification.failures and not run.makes_pods:
+        return None  # Its sidecars were made before the trainer's user was known, and may be unable to read.
     return min(
         fitting, key=lambda pod: (_PREFERENCE.get(pod.task.words if pod.task else (), 3), pod.name), default=None
     )
@@ -58,10 +61,10 @@ async def run_task(run: JobRun, pod: Pod, name: str, words: Sequence[str] = ()) 
         return report
     record_task_reading(run, report)
     if report and report.code is not None:
-        replace_all_pods(run, f"The sidecar of {pod.name} failed with exit code {report.code}")
+        run.replace_pods([pod], f"The sidecar of {pod.name} failed with exit code {report.code}")
     elif not (pod.sidecar and pod.sidecar.running) or (report is None and age >= ANSWER_TIMEOUT):
-        replace_all_pods(run, f"The sidecar of {pod.name} does not answer")
+        run.replace_pods([pod], f"The sidecar of {pod.name} does not answer")
     elif age >= timedelta(seconds=run.settings.helper.timeout_seconds):
-        replace_all_pods(run, f"The sidecar of {pod.name} ran past the chart's helper.timeout")
+        run.replace_pods([pod], f"The sidecar of {pod.name} ran past the chart's helper.timeout")
     run.requeue(run.now + min(max(SHORTEST_POLL_INTERVAL, age / 10), LONGEST_POLL_INTERVAL))
     return None

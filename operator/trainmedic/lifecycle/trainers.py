@@ -27,21 +27,18 @@ async def read_missing_reports(run: JobRun) -> None:
         if main.exit and not is_between:
             is_plain_success = main.exit.code == 0 and main.exit.reason != "OOMKilled" and not is_unstarted(run, pod)
             return not is_plain_success and not (pod.report and pod.report.ending and not pod.report.holds)
-        is_needed = is_between or state is State.DIAGNOSING or (state is not State.RUNNING and is_kept(run, pod.name))
+        is_needed = (
+            is_between or state is State.DIAGNOSING or (state is not State.RUNNING and run.awaits_order(pod.name))
+        )
         return main.running and pod.report is None and not pod.deleting and is_needed
 
     if run.status.gang and run.status.completion_time is None:
         await run.read_reports([pod for pod in run.own_pods if is_missing(pod)])
 
 
-def is_kept(run: JobRun, name: str) -> bool:
-    """Says whether the pod of that name was created for an earlier attempt."""
-    return not name.endswith(f"-{run.status.attempt}")
-
-
 def is_unstarted(run: JobRun, pod: Pod) -> bool:
     """Says whether the pod is a kept one that has not been seen to start the current attempt."""
-    if not (pod.is_supervised and is_kept(run, pod.name)):
+    if not (pod.is_supervised and run.awaits_order(pod.name)):
         return False
     if pod.report is None:  # Its log is out of reach, and its attempt was seen to run by an earlier controller.
         return run.gang.running_since is None
@@ -81,6 +78,13 @@ def find_failure_of_supervisor(pod: Pod) -> str:
     if main and (main.code == CANNOT_SUPERVISE or (main.reason == "StartError" and SUPERVISOR_PROGRAM in main.message)):
         return f"It could not run in {pod.name}: {main.message or 'it is not PID 1 there, or got no order'}"
     return ""
+
+
+def find_own_wait(pod: Pod) -> str:
+    """Says why one of trainmedic's containers holds the trainer up."""
+    if pod.container(SUPERVISOR).waiting_reason:
+        return pod.container(SUPERVISOR).waiting_reason
+    return pod.sidecar.waiting_reason if pod.sidecar and not pod.main.has_started else ""
 
 
 def _with_main(pod: Pod, main: ContainerState) -> Pod:

@@ -167,7 +167,7 @@ def _render_metadata(job: TrainingJob, template: Template, name: str, task: Help
     metadata = render_owned_metadata(
         job.metadata, name, labels | {HELPER_LABEL: task, "sidecar.istio.io/inject": "false"}
     )
-    return metadata | {"annotations": for_volumes | {"linkerd.io/inject": "disabled"}}
+    return metadata | {"annotations": metadata.get("annotations", {}) | for_volumes | {"linkerd.io/inject": "disabled"}}
 
 
 def _mount_beneath_root(mount: Json, writes: bool) -> Json:
@@ -250,10 +250,10 @@ def size_sidecar(template: Template, settings: SidecarSettings) -> Json:
     """One container with less requested than its limit would cost a Guaranteed pod its class, and its pinned CPUs."""
     resources = settings.resources or _USUAL_RESOURCES
     limits = _USUAL_RESOURCES["limits"] | resources.get("limits", {})
-    return {"requests": limits, "limits": limits} if _is_guaranteed(template) else resources
+    return {"requests": limits, "limits": limits} if is_guaranteed(template) else resources
 
 
-def _is_guaranteed(template: Template) -> bool:
+def is_guaranteed(template: Template) -> bool:
     return all(
         0 < container.resources.limits.get(name, 0) == container.resources.requested(name)
         for container in (*template.spec.containers, *template.spec.init_containers)

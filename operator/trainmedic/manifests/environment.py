@@ -45,7 +45,8 @@ def list_replica_labels(status: TrainingJobStatus, replica: ReplicaId) -> dict[s
 
 
 def get_resume_args(job: TrainingJob, role: str) -> list[str]:
-    return job.spec.checkpoint.resume_args if role == WORKER and job.status.checkpoint and job.spec.checkpoint else []
+    is_given = job.status.checkpoint and role in job.list_roles_like(WORKER)
+    return job.spec.checkpoint.resume_args if is_given and job.spec.checkpoint else []
 
 
 def render_launch(job: TrainingJob, template: Template, replica: ReplicaId) -> Launch:

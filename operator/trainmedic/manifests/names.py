@@ -4,8 +4,9 @@ import hashlib
 import re
 
 from trainmedic.api.base import Json, Metadata
-from trainmedic.api.constants import API_VERSION, OWNER_LABEL
+from trainmedic.api.constants import API_VERSION, JOB_LABEL, OWNER_LABEL, RECORD_LABEL, WORKLOAD_ANNOTATION
 from trainmedic.api.status import TrainingJobStatus
+from trainmedic.api.watchedjob import get_owner_label, is_workload, name_record
 
 _LABEL_LENGTH = 63
 
@@ -37,7 +38,7 @@ def parse_suffix(pod: str) -> str:
 
 
 def name_helper(job: Metadata, attempt: int, number: int) -> str:
-    return f"{job.name}-checkpoint-{attempt}-{number}"
+    return f"{name_record(job.name)}-checkpoint-{attempt}-{number}"
 
 
 def parse_helper_number(name: str) -> int:
@@ -69,12 +70,16 @@ def shorten_node_name(node: str) -> str:
 
 
 def render_owned_metadata(job: Metadata, name: str, labels: dict[str, str] | None = None) -> Json:
-    owner = {"apiVersion": API_VERSION, "kind": "TrainingJob", "name": job.name, "uid": job.uid}
-    return {
-        "name": name,
-        "namespace": job.namespace,
-        "labels": (labels or {}) | {OWNER_LABEL: job.name},
-        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+    """What is made for a workload of another kind belongs to its WatchedJob."""
+    owner = {"apiVersion": API_VERSION, "name": name_record(job.name), "uid": job.uid, "controller": True}
+    labels = (labels or {}) | {OWNER_LABEL: get_owner_label(job.name)}
+    metadata = {"name": name, "namespace": job.namespace, "labels": labels}
+    if not is_workload(job.name):
+        return metadata | {"ownerReferences": [owner | {"kind": "TrainingJob", "blockOwnerDeletion": True}]}
+    return metadata | {
+        "labels": {key: value for key, value in labels.items() if key != JOB_LABEL} | {RECORD_LABEL: owner["name"]},
+        "annotations": {WORKLOAD_ANNOTATION: job.name},
+        "ownerReferences": [owner | {"kind": "WatchedJob"}],
     }
 
 

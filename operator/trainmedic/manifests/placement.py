@@ -38,6 +38,12 @@ def prefer_nodes(pod_spec: Json, nodes: Sequence[str]) -> None:
         preferred.append({"weight": 100, "preference": term})
 
 
+def prefer_not_nodes(pod_spec: Json, nodes: Sequence[str]) -> None:
+    if others := [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes[-_MOST_PREFERRED:]]:
+        preferred = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_PREFERRED, [])
+        preferred.append({"weight": 100, "preference": {"matchFields": others}})
+
+
 def prefer_other_nodes(pod_spec: Json, job: str) -> None:
     """A spare that shares a worker's node is lost with it."""
     term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB_LABEL: job}}}

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from trainmedic.supervisor import container
 from trainmedic.supervisor.launch import build_command, build_variables
@@ -17,6 +18,7 @@ from trainmedic.supervisor.messages import (
     ORDER_FILE,
     POD_FOLDER,
     PREFIX,
+    REPORT_FILE,
     UID_FILE,
     Action,
     Ending,
@@ -31,7 +33,7 @@ from trainmedic.supervisor.observations import Observation
 from trainmedic.supervisor.output import STDERR, STDOUT, Stream
 from trainmedic.supervisor.ranks import add_hook
 from trainmedic.supervisor.rhythm import Rhythm
-from trainmedic.supervisor.trainer import START_ERROR, Trainer, Unkillable
+from trainmedic.supervisor.trainer import START_ERROR, Trainer, Unkillable, become
 from trainmedic.supervisor.watcher import Watcher
 
 POLL_SECONDS, EAGER_POLL_SECONDS = 0.05, 0.01
@@ -48,6 +50,9 @@ _THREAD_STACK_BYTES = 256 << 10
 def supervise(root: str, command: Sequence[str]) -> int:
     """Returns the container's exit code."""
     if os.getpid() != 1:
+        with suppress(ValueError):
+            if Order.decode(container.read_file(f"{root}/{POD_FOLDER}/{ORDER_FILE}")).has_owner:
+                become(command, container.read_own_variables(), STDERR)
         os.write(STDERR, f"{PREFIX}The supervisor must be its container's first process.\n".encode())
         return CANNOT_SUPERVISE
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
@@ -69,9 +74,11 @@ class Supervisor:
         self._since = time.monotonic()
         """When the order last changed, or the trainer ended."""
         self._is_terminating = False
+        self._was_told_to_stop = False
         self._shared_memory = container.list_shared_memory()
 
     def run(self) -> int:
+        self._continue_earlier_run()
         while True:
             self._read_order()
             try:
@@ -84,6 +91,15 @@ class Supervisor:
             is_busy = self._report.holds and time.monotonic() < self._since + 5
             if received := signal.sigtimedwait(_SIGNALS, EAGER_POLL_SECONDS if is_busy else POLL_SECONDS):
                 self._on_signal(received.si_signo, is_from_outside=received.si_pid == 0)
+
+    def _continue_earlier_run(self) -> None:
+        """In a restarted container, the order is one that the last supervisor has carried out."""
+        with suppress(ValueError):
+            last = Report.decode(container.read_file(f"{self._root}/{REPORT_FILE}"))
+            self._report = Report(last.number, TrainerState.WAITING, last.attempt)
+            self._read_order()
+            if self._order.action is Action.EXIT:
+                self._order = replace(self._order, action=Action.HOLD, reason="")
 
     def _on_output(self, chunk: bytes) -> None:
         """Runs in a stream's thread."""
@@ -115,6 +131,7 @@ class Supervisor:
             self._follow(trainer)
             return trainer.ending is not None and not self._report.holds
         if self._is_terminating or order.action is Action.EXIT:
+            self._stderr.write_lines(f"{PREFIX}{order.reason}\n" if order.reason else "")
             return True
         if order.action is Action.RUN and order.launch and order.attempt > self._report.attempt:
             self._start(order.attempt, order.launch)
@@ -122,22 +139,31 @@ class Supervisor:
         if order.action is Action.HOLD and order.attempt > self._report.attempt:
             sentence, ending = f"Attempt {order.attempt} is called off.", self._report.ending
             self._publish(sentence, TrainerState.WAITING, attempt=order.attempt, ending=ending, holds=True)
-        elif not self._report.number and order is not _NO_ORDER:
-            self._publish("This spare waits to take a worker's place.", TrainerState.WAITING, holds=True)
+        elif not self._report.holds and order.hold and order is not _NO_ORDER:
+            spare, owned = "This spare waits to take a worker's place.", "The trainer waits for the rest of its gang."
+            self._publish(owned if order.has_owner else spare, TrainerState.WAITING, holds=True)
         if time.monotonic() < self._since + order.hold:
             return False
-        self._stderr.write_lines(f"{PREFIX}No order has come for {order.hold} s, so the container ends.\n")
+        why = order.reason or f"No order has come for {order.hold} s"
+        if order.has_owner and trainer is None:
+            self._publish(f"{why}, so the command runs as it was written.", TrainerState.RUNNING, is_released=True)
+            become(self._command, self._variables, STDERR)
+        self._stderr.write_lines(f"{PREFIX}{why}, so the container ends.\n")
         return True
 
     def _get_exit_code(self) -> int:
-        if self._trainer and self._trainer.ending:
-            return self._trainer.ending.code
+        """An owner would take 0 for success, though the trainer was stopped or never ran."""
+        ending = self._trainer.ending if self._trainer else None
+        if self._order.has_owner and (ending is None or self._was_told_to_stop):
+            return (ending and ending.code) or 128 + signal.SIGTERM
+        if ending:
+            return ending.code
         return 0 if self._report.number else CANNOT_SUPERVISE
 
     def _start(self, attempt: int, launch: Launch) -> None:
         if launch.waits_for_sidecar:
             self._wait_for_sidecar(f"{self._root}/{name_ready_file(attempt)}")
-        self._launch, self._trainer = launch, Trainer(attempt, launch)
+        self._launch, self._trainer, self._was_told_to_stop = launch, Trainer(attempt, launch), False
         self._publish(f"Attempt {attempt} starts.", TrainerState.RUNNING, attempt=attempt)
         try:
             variables = build_variables(launch, self._variables)
@@ -165,6 +191,7 @@ class Supervisor:
         # An order for an earlier attempt is stale, as when someone restores an old annotation.
         if order.attempt > trainer.attempt or (order.attempt == trainer.attempt and order.action is not Action.RUN):
             trainer.stop(order.grace, order.patience)
+            self._was_told_to_stop = True
         trainer.update()
         is_slow_to_stop = trainer.is_stopping and time.monotonic() > self._since + SLOW_STOP_SECONDS
         if trainer.ending:
@@ -208,9 +235,13 @@ class Supervisor:
         ending: Ending | None = None,
         holds: bool = False,
         observation: Observation | None = None,
+        is_released: bool = False,
     ) -> None:
         """Reports go to stderr, as errors do, so that an error is always between the lines of its own attempt."""
         last = self._report
-        self._report = Report(last.number + 1, state, attempt or last.attempt, ending, holds, observation)
+        self._report = Report(last.number + 1, state, attempt or last.attempt, ending, holds, observation, is_released)
+        if self._order.has_owner and not observation:
+            with suppress(OSError), open(f"{self._root}/{REPORT_FILE}", "w") as file:
+                file.write(self._report.encode())
         self._stderr.write_lines(self._report.format(sentence))
         self._notifier.announce(self._report)

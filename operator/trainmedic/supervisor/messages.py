@@ -25,6 +25,8 @@ _LARGEST_NUMBER = 2**53
 # These are beneath the folder that the supervisor is given. The pod's volumes are mounted on the first two.
 RUNTIME_FOLDER, POD_FOLDER = "runtime", "pod"
 ORDER_FILE, TASK_FILE, UID_FILE = "order", "task", "uid"
+# A supervisor leaves its last report here, for the one that follows it if the kubelet restarts the container.
+REPORT_FILE = f"{RUNTIME_FOLDER}/report"
 
 
 def name_ready_file(attempt: int) -> str:
@@ -102,6 +104,10 @@ class Order(Message):
     launch: Launch | None = None
     watch: Watch | None = None
     question: Question | None = None
+    has_owner: bool = False
+    """Another controller made the pod. If the hold ends before any trainer has run, the command runs as written."""
+    reason: str = ""
+    """This sentence is printed as the hold ends."""
 
 
 class TrainerState(StrEnum):
@@ -139,6 +145,8 @@ class Report(Message):
     holds: bool = False
     """The container stays, with no trainer in it, and waits for an order."""
     observation: Observation | None = None
+    is_released: bool = False
+    """The supervisor has made way for the container's own command, and takes no more orders."""
 
     @property
     def is_start(self) -> bool:

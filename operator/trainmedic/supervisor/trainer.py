@@ -143,6 +143,14 @@ def _execute(command: Sequence[str], variables: Mapping[str, str], stdout: int, 
         os.setsid()
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
+        become(command, variables, errors)
+    finally:
+        os._exit(START_ERROR)
+
+
+def become(command: Sequence[str], variables: Mapping[str, str], errors: int) -> NoReturn:
+    """Replaces this process with the command. If that fails, it writes why to `errors`, and exits."""
+    try:
         for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):  # Python has changed these.
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())

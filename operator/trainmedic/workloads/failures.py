@@ -30,7 +30,7 @@ from trainmedic.lifecycle.ports import LogTarget
 from trainmedic.lifecycle.states.diagnosing import PEER_EXIT_TIMEOUT, diagnose_failure
 from trainmedic.quarantine.evidence import MAX_ERROR_DELAY
 from trainmedic.workloads.members import Ending, LogPlace, Member
-from trainmedic.workloads.run import Findings, LogReading, WatchRun
+from trainmedic.workloads.run import Findings, LogReading, WatchRun, WorkloadRun
 
 # A kubelet says why it stopped a pod a moment after it reports the exit.
 SETTLING_TIME = timedelta(seconds=3)
@@ -62,7 +62,7 @@ class Failure(Witness):
     ending: Ending
 
 
-def list_new_failures(run: WatchRun) -> list[Failure]:
+def list_new_failures(run: WorkloadRun) -> list[Failure]:
     """Lists the failures that are not on record, from the earliest."""
     recorded = set(run.ledger.recorded)
     failures = [
@@ -80,6 +80,10 @@ def mark_recorded(run: WatchRun, failures: Sequence[Failure]) -> None:
     """Also forgets the failures that no pod shows any more, so that the list does not grow."""
     shown = {each.id for member in run.workload.members for each in member.endings}
     run.update_ledger(recorded=sorted(shown & {*run.ledger.recorded, *(each.ending.id for each in failures)}))
+
+
+def mark_all_recorded(run: WorkloadRun) -> None:
+    run.update_ledger(recorded=sorted(each.id for member in run.workload.members for each in member.endings))
 
 
 async def record_echoes(run: WatchRun, failures: Sequence[Failure]) -> None:
@@ -281,10 +285,9 @@ def _add_suggestions(run: WatchRun, overrides: dict[str, Overrides]) -> dict[str
     """Roles that run the same container, as a master and its workers often do, need the same cure."""
     suggested = dict(run.status.suggested)
     for culprit, new in overrides.items():
-        model = run.templates[culprit]
+        alike = run.job.list_roles_like(culprit)
         for role in run.watched.roles:
-            template = run.templates[run.watched.get_job_role(role.name)]
-            if (template.trainer, template.shared_memory_volume) == (model.trainer, model.shared_memory_volume):
+            if run.watched.get_job_role(role.name) in alike:
                 old = suggested.get(role.name, Overrides())
                 env = (old.env or {}) | (new.env or {})
                 suggested[role.name] = old.replace(

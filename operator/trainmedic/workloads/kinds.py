@@ -90,6 +90,14 @@ _JOBSET_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 _JOBSET_INDEXES = ["jobset.sigs.k8s.io/job-index", _COMPLETION_INDEX]
 _KUBEFLOW_INDEX = "training.kubeflow.org/replica-index"
 
+JOBSET = Kind(
+    api_version="jobset.x-k8s.io/v1alpha2",
+    kind="JobSet",
+    plural="jobsets",
+    templates=[TemplatePath(path="spec.replicatedJobs.*.template.spec.template")],
+    role_label=_JOBSET_ROLE,
+    index_labels=_JOBSET_INDEXES,
+)
 BUILT_IN_KINDS = (
     Kind(
         api_version="batch/v1",
@@ -98,14 +106,7 @@ BUILT_IN_KINDS = (
         templates=[TemplatePath(path="spec.template")],
         index_labels=[_COMPLETION_INDEX],
     ),
-    Kind(
-        api_version="jobset.x-k8s.io/v1alpha2",
-        kind="JobSet",
-        plural="jobsets",
-        templates=[TemplatePath(path="spec.replicatedJobs.*.template.spec.template")],
-        role_label=_JOBSET_ROLE,
-        index_labels=_JOBSET_INDEXES,
-    ),
+    JOBSET,
     # Its templates are in a runtime, which many TrainJobs share.
     Kind(
         api_version="trainer.kubeflow.org/v1alpha1",

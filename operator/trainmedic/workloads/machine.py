@@ -12,8 +12,7 @@ from trainmedic.api.constants import Reason
 from trainmedic.api.history import MAX_HISTORY, RemedyKind
 from trainmedic.api.recovery import Recovery
 from trainmedic.api.status import FINISHED_PHASES, Overrides, Phase
-from trainmedic.api.trainingjob import HealingMode
-from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, NO_PODS, WORKLOAD_FAILED
+from trainmedic.api.watchedjob import AWAITING_RESTART, NO_PODS
 from trainmedic.healing.overrides import digest_settings, drop_edited_overrides, find_edited_settings
 from trainmedic.lifecycle.gang import find_pending_reason
 from trainmedic.lifecycle.history import build_attempt, record_history, update_attempt
@@ -40,23 +39,14 @@ async def reconcile(run: WatchRun) -> None:
     """Records at most one incident, since each has a log that must be stored first. The write brings the next."""
     if run.status.phase in FINISHED_PHASES:
         return
-    _say_that_nothing_is_healed(run)
+    if obstacle := run.find_obstacle_to_healing():
+        run.say_not_healed(*obstacle)
     _drop_edited_suggestions(run)
     await record_echoes(run, list_new_failures(run))
     if failures := list_new_failures(run):
         await _handle_failures(run, failures)
     else:
         _follow_owner(run)
-
-
-def _say_that_nothing_is_healed(run: WatchRun) -> None:
-    if run.watched.healing is HealingMode.HEAL:
-        message = f"The label says Heal, but trainmedic cannot heal a {run.watched.workload.kind}. It only observes"
-        if not any(each.reason == "NotSupported" for each in run.status.conditions):
-            run.post_event("NotHealed", message, warning=True)
-        run.set_condition(HEALED, "NotSupported", message, holds=False)
-    else:
-        run.set_condition(HEALED, "Observe", "trainmedic only observes it, and changes nothing", holds=False)
 
 
 def _drop_edited_suggestions(run: WatchRun) -> None:
@@ -97,6 +87,8 @@ async def _handle_failures(run: WatchRun, failures: Sequence[Failure]) -> None:
 def _follow_owner(run: WatchRun) -> None:
     state, cutoff = run.workload.state, run.ledger.cutoff
     current = [each for each in run.workload.members if each.is_live or each.pod.phase == "Succeeded"]
+    if plan := run.watched.plan:  # A pod that only fetches the data must not use up the first attempt.
+        current = [each for each in current if run.workload.kind.get_role(each.labels) in plan.replicas]
     started = [each for each in current if _is_at_work(run, each) or each.pod.phase == "Succeeded"]
     if _has_just_failed(run):
         is_new = any(cutoff and cutoff <= each.began for each in started)
@@ -114,7 +106,7 @@ def _follow_owner(run: WatchRun) -> None:
             _finish(run, started if is_open else [])
         return
     if state.phase is Phase.SUSPENDED:
-        run.set_condition("Running", Reason.SUSPENDED, f"The {run.watched.workload.kind} is suspended", holds=False)
+        run.set_condition("Running", Reason.SUSPENDED, f"The {run.kind_name} is suspended", holds=False)
         run.update(phase=Phase.SUSPENDED, recovery=Recovery() if run.status.gang else None)
     elif is_open and not any(each.is_live for each in current):
         _wait_for_pods(run)
@@ -178,7 +170,7 @@ def _record_history_at(run: WatchRun, time: datetime) -> None:
 def _wait_for_restart(run: WatchRun) -> None:
     incident = run.incident
     failure = f"{incident.pod} has failed with {incident.failure_class}"
-    run.wait(AWAITING_RESTART, f"{failure}. The {run.watched.workload.kind} has not started a pod or given up since")
+    run.wait(AWAITING_RESTART, f"{failure}. The {run.kind_name} has not started a pod or given up since")
 
 
 def _wait_for_pods(run: WatchRun) -> None:
@@ -205,21 +197,17 @@ def _wait_for_late_failures(run: WatchRun) -> bool:
     if since + (LOOKUP_TIMEOUT if workload.may_lack_members else SETTLING_TIME) <= run.now:
         return False
     run.update_ledger(failed_since=since)
-    message = f"The {run.watched.workload.kind} has failed. Waiting for its pods to show why"
+    message = f"The {run.kind_name} has failed. Waiting for its pods to show why"
     run.wait(Reason.DIAGNOSING, message, run.now + timedelta(seconds=1))
     return True
 
 
 def _finish(run: WatchRun, members: Sequence[Member]) -> None:
-    state, kind = run.workload.state, run.watched.workload.kind
-    if state.phase is Phase.SUCCEEDED:
-        if members:
-            record_strike(run, [each.pod for each in members])
-        run.end(Phase.SUCCEEDED, Reason.SUCCEEDED, f"The {kind} reports that it has succeeded")
-    else:
-        reason = Reason.DEADLINE_EXCEEDED if state.reason == Reason.DEADLINE_EXCEEDED else WORKLOAD_FAILED
-        words = (f"The {kind} reports that it has failed", state.reason, state.message)
-        run.end(Phase.FAILED, reason, ": ".join(filter(None, words)))
+    state = run.workload.state
+    assert state.phase is not None
+    if state.phase is Phase.SUCCEEDED and members:
+        record_strike(run, [each.pod for each in members])
+    run.end(state.phase, *run.describe_owners_verdict())
     time = _clamp(run, state.time or run.ledger.failed_since or run.now)
     run.update(completion_time=time)
     _record_history_at(run, time)

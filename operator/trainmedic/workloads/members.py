@@ -63,6 +63,11 @@ class Member:
     def is_live(self) -> bool:
         return not (self.pod.is_terminal or self.pod.deleting or self.is_gone)
 
+    @property
+    def awaits_orders(self) -> bool:
+        """The webhook has given it the supervisor, and the controller has not released it."""
+        return self.is_live and self.pod.order is not None and self.pod.order.hold > 0
+
     def as_gone(self) -> "Member":
         """Another pod may take its name, so its log is not asked for again."""
         return replace(self, is_gone=True, endings=tuple(replace(each, log=LogPlace.LOST) for each in self.endings))

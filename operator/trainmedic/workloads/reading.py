@@ -16,9 +16,10 @@ from trainmedic.util.text import sanitize
 from trainmedic.workloads.kinds import Kind
 
 MAX_ROLES = 17
+# A Job has its verdict in SuccessCriteriaMet or FailureTarget before it deletes the pods that still run.
 _PHASES = {
-    **dict.fromkeys(("Complete", "Completed", "Succeeded"), Phase.SUCCEEDED),
-    **dict.fromkeys(("Failed", "Terminated", "ValidationFailed"), Phase.FAILED),
+    **dict.fromkeys(("Complete", "Completed", "Succeeded", "SuccessCriteriaMet"), Phase.SUCCEEDED),
+    **dict.fromkeys(("Failed", "FailureTarget", "Terminated", "ValidationFailed"), Phase.FAILED),
     **dict.fromkeys(("Suspended", "Suspending", "Aborted", "Aborting"), Phase.SUSPENDED),
 }
 _OF_ONE_POD = ("nodeName", "hostname", "subdomain")
@@ -39,13 +40,13 @@ class OwnerState:
 def read_owner_state(kind: Kind, body: Json) -> OwnerState:
     if kind.state_path:
         parent, _, field = kind.state_path.rpartition(".")
-        holder = _as_map(_get(body, parent))
+        holder = as_map(get_field(body, parent))
         states = [_read_state(holder.get(field), holder)]
     else:
-        conditions = map(_as_map, _as_list(_get(body, "status.conditions")))
+        conditions = map(as_map, as_list(get_field(body, "status.conditions")))
         states = [_read_state(each.get("type"), each) for each in conditions if each.get("status") == "True"]
     # The spec says so before the pods are deleted, and the status only afterwards.
-    if _get(body, "spec.suspend") is True or _get(body, "spec.runPolicy.suspend") is True:
+    if get_field(body, "spec.suspend") is True or get_field(body, "spec.runPolicy.suspend") is True:
         states.append(OwnerState(Phase.SUSPENDED))
     order = (Phase.FAILED, Phase.SUCCEEDED, Phase.SUSPENDED)
     return next((each for phase in order for each in states if each.phase is phase), OwnerState())
@@ -74,6 +75,11 @@ def read_roles(kind: Kind, body: Json) -> dict[str, WatchedRole]:
     return {role.name: role for role in roles if role}
 
 
+def read_template_metadata(kind: Kind, body: Json) -> dict[str, Json]:
+    found = (each for entry in kind.templates for each in _find_templates(body, entry.path, entry.role))
+    return {name: as_map(get_field(template, "metadata")) for name, template, _ in found}
+
+
 def read_role_of_pod(kind: Kind, name: str, pod: Json) -> WatchedRole | None:
     """A mesh may have put its own container first, and then names the real one in this annotation."""
     spec = {field: value for field, value in pod["spec"].items() if field not in _OF_ONE_POD}
@@ -92,23 +98,23 @@ def order_roles(kind: Kind, roles: Mapping[str, WatchedRole]) -> list[WatchedRol
 
 def _find_templates(body: Json, path: str, role: str) -> Iterator[tuple[str, object, str]]:
     before, star, after = path.partition(".*")
-    found, pointer = _get(body, before), f"/{before.replace('.', '/')}"
+    found, pointer = get_field(body, before), f"/{before.replace('.', '/')}"
     if not star:
         yield role, found, pointer
         return
-    entries = [(key, key, entry) for key, entry in _as_map(found).items()]
-    for position, entry in enumerate(map(_as_map, _as_list(found))):
+    entries = [(key, key, entry) for key, entry in as_map(found).items()]
+    for position, entry in enumerate(map(as_map, as_list(found))):
         entries.append((str(position), str(entry.get("name") or entry.get("groupName")), entry))
     for key, name, entry in entries:
         step = key.replace("~", "~0").replace("/", "~1")
-        yield name.lower(), _get(entry, after.lstrip(".")), f"{pointer}/{step}{after.replace('.', '/')}"
+        yield name.lower(), get_field(entry, after.lstrip(".")), f"{pointer}/{step}{after.replace('.', '/')}"
 
 
 def _make_role(
     kind: Kind, name: str, written: object, pointer: str | None, default: str | None = None
 ) -> WatchedRole | None:
     try:
-        template = read_template({"spec": _get(written, "spec")})
+        template = read_template({"spec": get_field(written, "spec")})
     except SpecError:
         return None
     names = [each.name for each in template.spec.containers]
@@ -121,15 +127,15 @@ def _make_role(
     return WatchedRole(name=name, template={"spec": spec}, path=pointer, trainer=trainer)
 
 
-def _get(value: object, path: str) -> Any:
+def get_field(value: object, path: str) -> Any:
     for field in filter(None, path.split(".")):
-        value = _as_map(value).get(field)
+        value = as_map(value).get(field)
     return value
 
 
-def _as_map(value: object) -> Json:
+def as_map(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _as_list(value: object) -> list[object]:
+def as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else []

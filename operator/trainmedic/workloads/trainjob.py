@@ -10,9 +10,13 @@ TRAINER = "node"
 MANAGER = "trainmedic.io/cure"
 
 
+def is_trainjob(body: Json) -> bool:
+    return (body["apiVersion"].partition("/")[0], body["kind"]) == ("trainer.kubeflow.org", "TrainJob")
+
+
 def read_runtime_settings(body: Json) -> Json | None:
     """Leaves out what Kueue and the webhook have added, since the patch is for the user's manifest."""
-    if (body["apiVersion"].partition("/")[0], body["kind"]) != ("trainer.kubeflow.org", "TrainJob"):
+    if not is_trainjob(body):
         return None
     spec = body.get("spec", {})
     patches = [

@@ -12,7 +12,7 @@ def pod(uid, phase="Running", job="job"):
 
 def with_running_job():
     cache, enqueued = Cache(), []
-    cache.enqueue_job = enqueued.append
+    cache.enqueue_training_job = enqueued.append
     cache.upsert_job({"metadata": {"namespace": "team", "name": "job"}, "status": {"phase": "Running"}})
     return cache, enqueued
 

@@ -12,7 +12,7 @@ from hack.kubectl import eventually
 from trainmedic.supervisor.messages import PREFIX, Action, Launch, Order, TrainerState, parse_report
 
 UNSHARE = ["unshare", *(["--user", "--map-root-user"] * (os.geteuid() != 0)), "--pid", "--kill-child", "--mount-proc"]
-_START = f"import sys; sys.path.insert(0, {str(REPOSITORY / 'operator')!r}); import trainmedic.supervisor.__main__"
+START = f"import sys; sys.path.insert(0, {str(REPOSITORY / 'operator')!r}); import trainmedic.supervisor.__main__"
 
 
 def in_container(command, variables):
@@ -33,7 +33,7 @@ class Container:
         """Starts attempt 1, unless there is another order. A string is a shell script."""
         self.command = ["sh", "-c", command] if isinstance(command, str) else command
         self.give(order or self.run_order(1, **launch))
-        supervisor = [sys.executable, "-IS", "-Xutf8", "-c", _START, str(self.root), *self.command]
+        supervisor = [sys.executable, "-IS", "-Xutf8", "-c", START, str(self.root), *self.command]
         with (self.root / "stdout").open("wb") as stdout, (self.root / "stderr").open("wb") as stderr:
             words = in_container(supervisor, {"PATH": os.environ["PATH"]} | (variables or {}))
             self.process = subprocess.Popen(

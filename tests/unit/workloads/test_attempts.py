@@ -205,13 +205,13 @@ def test_the_same_bug_again_is_said_to_be_hopeless_and_the_owner_still_decides()
     assert owner.state == ("Pending", "AwaitingRestart")
 
 
-def test_the_value_heal_only_observes_and_says_so():
+def test_a_workload_that_cannot_be_healed_is_observed_and_says_so():
     owner = Owner(healing="Heal").start("a").exit("a", SHM)
     (healed,) = (each for each in owner.status.conditions if each.type == "Healed")
 
     assert (healed.status, healed.reason, owner.status.overrides) == ("False", "NotSupported", {})
     assert [each.reason for each in owner.events].count("NotHealed") == 1
-    assert "trainmedic cannot heal a Job. It only observes, and nothing is healed." in owner.explain()
+    assert "trainmedic only observes this Job, since trainmedic cannot heal a Job." in owner.explain()
 
 
 def test_explain_gives_the_cure_for_the_trainer_wherever_it_is_in_the_template():

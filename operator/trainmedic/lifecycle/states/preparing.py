@@ -4,6 +4,7 @@ The record names each replica's pod: one that is kept, a spare, or one that is s
 """
 
 from collections.abc import Mapping, Sequence
+from functools import singledispatch
 
 from trainmedic.api.constants import WORKER, Reason
 from trainmedic.api.core import Pod, Resize
@@ -25,7 +26,6 @@ from trainmedic.lifecycle.kept_pods import (
     is_disruption,
     list_kept_pods,
     list_overridden,
-    replace_all_pods,
 )
 from trainmedic.lifecycle.node_attribution import prepare_strike
 from trainmedic.lifecycle.planning import announce_plan, finalize_plan
@@ -53,11 +53,12 @@ async def prepare_attempt(run: JobRun) -> None:
             Reason.BACKING_OFF, f"Waiting {delay.seconds} s after {budget.failures} failures without progress", due
         )
     elif await _resize_kept_pods(run):
-        _record_attempt(run)
+        record_attempt(run)
 
 
-def _record_attempt(run: JobRun) -> None:
-    spec, template, verification = run.spec, run.templates[WORKER], run.verification
+@singledispatch
+def record_attempt(run: JobRun) -> None:
+    spec, template = run.spec, run.templates[WORKER]
     kept, obstacles = list_kept_pods(run), {role.name: _find_obstacle(run, role.name) for role in spec.all_roles}
     workers, *others = (_build_role(run, role, obstacles[role.name], kept) for role in spec.all_roles)
     cause, reused = run.recovery.cause, sum(_count_reused(run, role) for role in (workers, *others))
@@ -68,26 +69,34 @@ def _record_attempt(run: JobRun) -> None:
         roles=others,
         generation=run.metadata.generation,
         group=run.gang.group if kept else choose_pod_group(run.job, template, run.next_attempt),
-        folder=parse_checkpoint_folder(spec.checkpoint) if spec.checkpoint else None,
-        newest_ns=verification.newest_ns,
-        resumed_version=verification.version,
-        unbuffered=spec.healing.hang.has_time_limit,
         sidecar=run.gang.sidecar if kept else not run.recovery.without_sidecar and _has_room_for_sidecar(run, template),
         readers=run.gang.readers if kept else _count_readers(run, template),
         sidecar_user=run.status.trainer_user,
         spares=spec.spares if workers.in_place else 0,
-        follows=cause.fingerprint if cause and kept else None,
     )
-    in_place = max(1, run.status.budget.in_place + (not is_disruption(cause))) if cause and kept else 0
+    record_gang(run, gang, is_in_place=bool(kept))
+    update_attempt(run, kept_pods=reused or None, why_new_pods=why_new)
+    _record_restart_mode(run, obstacles)
+
+
+def record_gang(run: JobRun, gang: GangStatus, *, is_in_place: bool) -> None:
+    """Ends the recovery, and makes that gang the next attempt's."""
+    spec, verification, cause = run.spec, run.verification, run.recovery.cause if is_in_place else None
+    gang = gang.replace(
+        folder=parse_checkpoint_folder(spec.checkpoint) if spec.checkpoint else None,
+        newest_ns=verification.newest_ns,
+        resumed_version=verification.version,
+        unbuffered=spec.healing.hang.has_time_limit,
+        follows=cause.fingerprint if cause else None,
+    )
+    in_place = max(1, run.status.budget.in_place + (not is_disruption(cause))) if cause else 0
     run.update(budget=run.status.budget.replace(in_place=in_place))
     strike, attempt, chosen = prepare_strike(run), run.next_attempt, verification.chosen
     run.update(attempt=attempt, gang=gang, recovery=None, checkpoint=chosen, sidecar=None)
     run.update(start_time=run.status.start_time or run.now)
     run.intervene(run.status.replace(gang=gang.replace(strike=strike)))
     record_launch(run)
-    update_attempt(run, kept_pods=reused or None, why_new_pods=why_new)
     run.wait(Reason.CREATING, f"Waiting for the pods of attempt {attempt} to start")
-    _record_restart_mode(run, obstacles)
     if chosen:
         at_step = "" if chosen.step is None else f", step {chosen.step}"
         whose = ", which was there before this job began" if attempt == 1 else ""
@@ -159,20 +168,20 @@ def _record_restart_mode(run: JobRun, obstacles: Mapping[str, Obstacle | None]) 
 
 async def _resize_kept_pods(run: JobRun) -> bool:
     """Gives the kept pods the memory that a remedy has set. Returns whether they all have it."""
-    kept = list_kept_pods(run)
+    kept = list_kept_pods(run) if run.status.gang else []
     roles = {role.name: role for role in run.gang.all_roles} if kept else {}
     sizes = [
         (pod, {kind: {"memory": size} for kind, size in wanted.items()})
         for pod in kept
-        if (wanted := find_wanted_memory(run, roles[pod.role], pod))
+        if pod.role in roles and (wanted := find_wanted_memory(run, roles[pod.role], pod))
     ]
     if not sizes and not (run.recovery.resizing_since and any(pod.resize is Resize.UNDER_WAY for pod in kept)):
         return True
     since = run.recovery.resizing_since or run.now
     if sizes and since + RESIZE_TIMEOUT <= run.now:
-        replace_all_pods(run, "The pods' memory was not resized in time")
+        run.replace_pods([pod for pod, _ in sizes], "The pods' memory was not resized in time")
     elif sizes and (refusal := await run.cluster.resize_pods(sizes)):
-        replace_all_pods(run, f"The pods' memory cannot be resized in place: {refusal.message}")
+        run.replace_pods([pod for pod, _ in sizes], f"The pods' memory cannot be resized in place: {refusal.message}")
     run.update_recovery(resizing_since=since)
     run.wait(Reason.PREPARING, "Giving the pods more memory", since + RESIZE_TIMEOUT)
     return False

@@ -33,7 +33,7 @@ from trainmedic.lifecycle.orders import is_told, order_to_hold, order_to_run
 from trainmedic.lifecycle.ports import OVER_POD_COUNT, Refusal
 from trainmedic.lifecycle.replicas import WITH_SIDECAR, render_missing_spares, render_own_sidecar, render_replica
 from trainmedic.lifecycle.state import IN_ATTEMPT, state_of
-from trainmedic.lifecycle.trainers import find_failure_of_supervisor, is_kept
+from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait
 from trainmedic.manifests.pod_groups import KUEUE, render_pod_group
 from trainmedic.manifests.rendezvous import render_headless_service
 from trainmedic.manifests.trainer import render_trainer_pod
@@ -50,11 +50,11 @@ _QUOTA = re.compile(r"requested: (\S+), used: (\S+), limited: (\S+)")
 async def create_gang(run: JobRun) -> None:
     absent = run.gang_pods.absent
     if absent and run.metadata.generation != run.gang.generation:
-        _withdraw(run, "The spec was edited before all its pods were created")
-    elif gone := next((name for name in map(run.name_replica, absent) if is_kept(run, name)), None):
-        _withdraw(run, f"{gone} was to be kept, and is gone")
+        withdraw(run, "The spec was edited before all its pods were created")
+    elif gone := next((name for name in map(run.name_replica, absent) if run.awaits_order(name)), None):
+        withdraw(run, f"{gone} was to be kept, and is gone")
     elif absent and run.gang.folder and (name := await _find_unrecorded_pod(run)):
-        _withdraw(run, f"{name} came and went unrecorded, so the checkpoints are verified again")
+        withdraw(run, f"{name} came and went unrecorded, so the checkpoints are verified again")
     elif absent and (refusal := await _create_pods(run)):
         await _handle_refusal(run, refusal)
     else:
@@ -68,24 +68,25 @@ async def wait_for_start(run: JobRun) -> None:
     run.update_gang(failing_since=None)
     pods = run.gang_pods.active
     unplaced, pending = [pod for pod in pods if pod.unschedulable], find_pending_reason(run, pods)
-    held_up, unstarted = next((pod for pod in pods if _find_own_wait(pod)), None), run.gang_pods.unstarted
+    held_up = next((pod for pod in pods if find_own_wait(pod) and run.makes_pods), None)
+    unstarted = run.gang_pods.unstarted
     untold = [pod for pod in unstarted if not is_told(run, pod)]
     own_timeout = held_up.created + OWN_CONTAINER_TIMEOUT if held_up and held_up.created else None
-    capacity_timeout = _get_capacity_timeout(run, unplaced[0]) if unplaced else None
+    capacity_timeout = _get_capacity_timeout(run, unplaced[0]) if unplaced and run.makes_pods else None
     placement_timeout = _get_placement_timeout(run, pods) if unplaced else None
     if obstacle := run.gang_pods.obstacle:
         _withdraw_for_obstacle(run, obstacle)
     elif deaf := next((pod for pod in unstarted if _is_overdue_to_answer(run, pod)), None):
-        _withdraw(run, f"The supervisor of {deaf.name} does not answer")
+        withdraw(run, f"The supervisor of {deaf.name} does not answer")
     elif unplaced and list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes:
-        _withdraw(run, "A node that its pods keep off may be used again")
+        withdraw(run, "A node that its pods keep off may be used again")
     elif run.metadata.generation != run.gang.generation and (pending or untold):
-        _withdraw(run, "It could not start, and the spec has been edited")
+        withdraw(run, "It could not start, and the spec has been edited")
     elif held_up and own_timeout and own_timeout <= run.now:
         _withdraw_for_own_wait(run, held_up)
     elif capacity_timeout and capacity_timeout <= run.now:
         run.update(avoided_nodes=[each for each in run.status.avoided_nodes if not each.if_possible])
-        _withdraw(run, "It fits only with a node that it would rather have avoided")
+        withdraw(run, "It fits only with a node that it would rather have avoided")
     elif placement_timeout and placement_timeout <= run.now:
         _yield_nodes(run, f"{unplaced[0].name}: {unplaced[0].unschedulable}")
     else:
@@ -106,7 +107,13 @@ def _order_kept_pods(run: JobRun, *, may_start: bool) -> None:
 
 
 def _is_overdue_to_answer(run: JobRun, pod: Pod) -> bool:
-    return bool(pod.order and is_told(run, pod) and run.read_time(pod.order.issued) + ANSWER_TIMEOUT <= run.now)
+    has_container = pod.container(pod.supervised_container).has_started
+    return bool(
+        pod.order
+        and has_container
+        and is_told(run, pod)
+        and run.read_time(pod.order.issued) + ANSWER_TIMEOUT <= run.now
+    )
 
 
 def _describe_start(run: JobRun) -> str:
@@ -155,7 +162,7 @@ async def _handle_refusal(run: JobRun, refusal: Refusal) -> None:
     readers = run.gang.readers
     if sidecar and readers > 1 and _would_fit_without(message, sidecar, readers - 1):
         why = f"The quota has no room for a sidecar in each worker, so only worker 0 gets one: {message}"
-        _withdraw(run, why, Recovery(without_readers=True))
+        withdraw(run, why, Recovery(without_readers=True))
         return
     if has_sidecar and not OVER_POD_COUNT.search(message):
         if not await run.cluster.dry_run([render_replica(run, WITH_SIDECAR, with_sidecar=False)]):
@@ -206,7 +213,7 @@ async def _find_unrecorded_pod(run: JobRun) -> str | None:
 # Withdrawing it.
 
 
-def _withdraw(run: JobRun, why: str, recovery: Recovery | None = None) -> None:
+def withdraw(run: JobRun, why: str, recovery: Recovery | None = None) -> None:
     message = f"Attempt {run.status.attempt} is withdrawn. {why}"
     run.update(recovery=recovery or Recovery())
     run.wait(Reason.VALIDATING, message)
@@ -219,7 +226,7 @@ def _yield_nodes(run: JobRun, why: str) -> None:
     draw = zlib.crc32(f"{run.metadata.uid} {run.status.attempt}".encode()) % (longest // 2 + 1)
     until = run.now + timedelta(seconds=longest - draw)
     why = f"Only some of its pods were placed, and they let go of their nodes until {format_time(until)}. {why}"
-    _withdraw(run, why, Recovery(not_before=until, without_readers=True))
+    withdraw(run, why, Recovery(not_before=until, without_readers=True))
 
 
 def _get_placement_timeout(run: JobRun, pods: Sequence[Pod]) -> datetime | None:
@@ -255,13 +262,6 @@ def _has_capacity(nodes: list[Node], template: Template, replicas: int) -> bool:
 # The sidecar and the supervisor.
 
 
-def _find_own_wait(pod: Pod) -> str:
-    """Says why one of trainmedic's containers holds the trainer up."""
-    if pod.container(SUPERVISOR).waiting_reason:
-        return pod.container(SUPERVISOR).waiting_reason
-    return pod.sidecar.waiting_reason if pod.sidecar and not pod.main.has_started else ""
-
-
 def _would_fit_without(refusal: str, sidecar: Json, count: int) -> bool:
     """Says whether a quota would have admitted the refused pod, had that many sidecars not taken their share."""
     if not (match := _QUOTA.search(refusal)):
@@ -282,25 +282,25 @@ def _withdraw_without_sidecar(run: JobRun, why: str) -> None:
         each.type == RESTARTS_IN_PLACE and each.reason == SUPERVISOR_LEFT_OUT for each in run.status.conditions
     )
     recovery = Recovery(without_sidecar=True, without_supervisor=is_left_out)
-    _withdraw(run, "It starts again without the checkpoint sidecar", recovery)
+    withdraw(run, "It starts again without the checkpoint sidecar", recovery)
 
 
 def _withdraw_for_obstacle(run: JobRun, obstacle: str) -> None:
     if any(map(find_failure_of_supervisor, run.gang_pods.active)):
         _withdraw_without_supervisor(run, obstacle)
     else:
-        _withdraw(run, obstacle)
+        withdraw(run, obstacle)
 
 
 def _withdraw_without_supervisor(run: JobRun, why: str) -> None:
     run.warn(SUPERVISOR_LEFT_OUT, f"The next attempt runs without the supervisor. {why}")
     recovery = Recovery(without_supervisor=True, without_sidecar=not run.gang.sidecar)
-    _withdraw(run, "It starts again without the supervisor", recovery)
+    withdraw(run, "It starts again without the supervisor", recovery)
 
 
 def _withdraw_for_own_wait(run: JobRun, pod: Pod) -> None:
     """Whatever holds up the supervisor's init container would hold up the sidecar too, since they share an image."""
-    why = f"It could not start: {_find_own_wait(pod)}"
+    why = f"It could not start: {find_own_wait(pod)}"
     if not pod.container(SUPERVISOR).waiting_reason:
         _withdraw_without_sidecar(run, why)
         return

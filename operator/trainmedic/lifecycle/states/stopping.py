@@ -7,6 +7,7 @@ supervisor stops the trainer, and holds.
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import singledispatch
 
 from trainmedic.api.base import format_time
 from trainmedic.api.constants import WORKER, Reason
@@ -29,7 +30,7 @@ SAVE_POLL_INTERVAL = timedelta(seconds=1)
 
 async def wait_for_writers(run: JobRun) -> None:
     name, location = run.metadata.name, _get_location(run)
-    if writers := _list_writers(run):
+    if writers := list_writers(run):
         _wait_for_pods(run, writers)
     elif until := _get_yield_time(run):
         message = f"Only part of the gang could be placed. It holds no node until {format_time(until)}"
@@ -46,7 +47,7 @@ async def wait_for_writers(run: JobRun) -> None:
 
 
 def is_blocked(run: JobRun) -> bool:
-    if _list_writers(run) or _get_yield_time(run):
+    if list_writers(run) or _get_yield_time(run):
         return True
     return run.folder_locks.find_holder(run.metadata.name, _get_location(run)) is not None
 
@@ -66,7 +67,7 @@ def _get_yield_time(run: JobRun) -> datetime | None:
     return until if until and run.now < until else None
 
 
-def _list_writers(run: JobRun) -> list[Pod]:
+def list_writers(run: JobRun) -> list[Pod]:
     own_helper = (get_helper_name(run), run.metadata.uid)
     idle = {pod.uid for pod in list_kept_pods(run) if is_idle(run, pod)}
     writers = (pod for pod in run.pods if run.can_write(pod) and pod.uid not in idle)
@@ -103,6 +104,7 @@ def _get_end_of_grace(run: JobRun, pod: Pod) -> datetime | None:
 # Which pods must go.
 
 
+@singledispatch
 async def choose_pods_to_stop(run: JobRun) -> None:
     state = state_of(run.job)
     is_training = state in IN_ATTEMPT - {State.FINISHING}
@@ -115,16 +117,20 @@ async def choose_pods_to_stop(run: JobRun) -> None:
             continue
         if is_training and is_live_spare(run, pod):
             to_hold += [pod] if pod.report else []
-        elif not (_keeps_helper(run, state, pod) if pod.helper_task else _keeps_replica(run, state, pod)):
+        elif not (keeps_helper(run, state, pod) if pod.helper_task else _keeps_replica(run, state, pod)):
             to_delete.append(pod)
         elif not (is_training or pod.helper_task or pod.halted) and pod.holds_resources:
             to_halt.append(pod)
-    # All that still run are spared for a save, since it may need every rank.
-    running = {pod.name for pod in (*to_delete, *to_halt, *to_hold) if _is_unstopped(run, pod)}
-    spared = running if running and await _wait_for_save(run) else set()
+    spared = await spare_for_save(run, [*to_delete, *to_halt, *to_hold])
     run.pods_to_delete = [pod for pod in to_delete if pod.name not in spared]
     run.pods_to_halt = order_to_exit(run, [pod for pod in to_halt if pod.name not in spared])
     order_to_hold(run, [pod for pod in to_hold if pod.name not in spared])
+
+
+async def spare_for_save(run: JobRun, pods: Sequence[Pod]) -> set[str]:
+    """Returns the names of those that are not to be stopped yet. A save may need every rank that still runs."""
+    running = {pod.name for pod in pods if _is_unstopped(run, pod)}
+    return running if running and await _wait_for_save(run) else set()
 
 
 def _is_unstopped(run: JobRun, pod: Pod) -> bool:
@@ -132,7 +138,7 @@ def _is_unstopped(run: JobRun, pod: Pod) -> bool:
     return not pod.helper_task and pod.phase == "Running" and not (is_told or is_idle(run, pod))
 
 
-def _keeps_helper(run: JobRun, state: State, pod: Pod) -> bool:
+def keeps_helper(run: JobRun, state: State, pod: Pod) -> bool:
     if state is State.FINISHING:
         return pod.name == get_finish_helper_name(run)
     if state is State.FAILED:

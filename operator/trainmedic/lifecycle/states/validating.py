@@ -18,6 +18,7 @@ from trainmedic.healing.validation import validate_hang, validate_healing, valid
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.node_attribution import find_node_that_failed_to_load
 from trainmedic.lifecycle.planning import apply_spec_edits
+from trainmedic.lifecycle.ports import Refusal
 from trainmedic.lifecycle.remembered import take_remembered_remedies
 from trainmedic.manifests.environment import find_inline_script, is_passing_arguments_on
 from trainmedic.manifests.supervisor import find_reader_of_index
@@ -35,9 +36,10 @@ async def validate_spec(run: JobRun) -> None:
     except SpecError as mistake:
         run.wait(Reason.INVALID_SPEC, str(mistake))
         return
-    refusal = await run.cluster.dry_run([render_dry_run_pod(run.job, template) for template in templates])
+    pods = [render_dry_run_pod(run.job, template) for template in templates if run.makes_pods]
+    refusal = await run.cluster.dry_run(pods) if pods else None
     if refusal and refusal.is_invalid:
-        run.wait(Reason.INVALID_SPEC, _describe_in_template(refusal.message, get_template_path(refusal.position or 0)))
+        run.wait(Reason.INVALID_SPEC, describe_invalid_pod(refusal))
         return
     # A quota is no verdict on the spec, since the old gang may still be holding it.
     if refusal and "exceeded quota" not in refusal.message:
@@ -149,7 +151,8 @@ def _list_containers(template: Template, path: str) -> Iterator[tuple[str, Conta
             yield f"{path}.spec.{kind}[{index}]", container
 
 
-def _describe_in_template(refusal: str, path: str) -> str:
+def describe_invalid_pod(refusal: Refusal) -> str:
     """The API server speaks of a pod's fields, and the user wrote them under a template."""
-    message, paths = _POD_PATH.subn(rf"{path}.\1", _PREAMBLE.sub("", refusal))
+    path = get_template_path(refusal.position or 0)
+    message, paths = _POD_PATH.subn(rf"{path}.\1", _PREAMBLE.sub("", refusal.message))
     return message if paths else f"{path}: {message}"

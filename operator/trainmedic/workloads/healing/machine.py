@@ -1,0 +1,215 @@
+"""One reconcile of a workload whose pods wait for orders: takes it over, runs the life cycle, or hands it back."""
+
+from datetime import timedelta
+
+from trainmedic.api.constants import Reason
+from trainmedic.api.core import Pod, ReplicaId
+from trainmedic.api.recovery import Recovery, Verification
+from trainmedic.api.status import FINISHED_PHASES, Phase
+from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED
+from trainmedic.lifecycle import machine as life_cycle
+from trainmedic.lifecycle.gang import find_pending_reason, observe_gang
+from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, State, reason_of, state_of
+from trainmedic.lifecycle.states.inactive import release_and_expire
+from trainmedic.lifecycle.states.starting import withdraw
+from trainmedic.lifecycle.states.stopping import list_writers
+from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait, read_missing_reports
+from trainmedic.workloads.failures import list_new_failures, mark_all_recorded
+from trainmedic.workloads.healing.pods import place_pods, refer_to
+from trainmedic.workloads.healing.run import HealRun
+from trainmedic.workloads.run import NOT_INJECTED
+
+# The others start without a pod that is this slow, since it may itself be waiting for them.
+SLOW_POD_TIMEOUT = timedelta(minutes=2)
+# A Job's controller backs off for up to six minutes.
+MISSING_POD_TIMEOUT = timedelta(minutes=10)
+# This is longer than a helper pod takes to give up its wishes about nodes.
+BLOCKED_TIMEOUT = timedelta(minutes=3)
+OWN_IMAGE_TIMEOUT = timedelta(minutes=2)
+_BLOCKED = (Reason.POD_REFUSED, Reason.UNSCHEDULABLE, Reason.START_FAILURE, Reason.CHECKPOINT_FOLDER_IN_USE)
+
+
+async def reconcile(run: HealRun) -> None:
+    if run.status.phase in FINISHED_PHASES:
+        await release_and_expire(run)
+    else:
+        await _read_reports(run)
+        _notice_own_failure(run)
+        if obstacle := run.find_obstacle_to_healing() or _find_released_pod(run):
+            _hand_back(run, *obstacle)
+        elif not run.ledger.is_healing and list_new_failures(run):
+            return  # They are recorded first, as an observer would, while the pods wait.
+        elif run.ledger.is_healing or _take_over(run):
+            await _heal(run)
+    if run.status.phase in FINISHED_PHASES:
+        run.update_ledger(is_healing=False)
+    await life_cycle.conclude(run)
+
+
+async def _read_reports(run: HealRun) -> None:
+    """A container that is no part of the attempt may have stopped waiting, and started its trainer."""
+    await read_missing_reports(run)
+    strangers = (pod for pod in run.trainer_pods if pod.main.running and not (pod.is_holding or run.find_member(pod)))
+    await run.read_reports([pod for pod in strangers if pod.order and pod.order.hold and not run.is_on_lost_node(pod)])
+
+
+def _notice_own_failure(run: HealRun) -> None:
+    for pod in run.own_pods if not run.ledger.left_out else ():
+        timeout = (pod.placed or run.now) + OWN_IMAGE_TIMEOUT
+        if pod.injection and not (pod.deleting or pod.is_terminal) and (why := find_own_wait(pod)):
+            run.requeue(timeout)
+            if timeout <= run.now:
+                run.update_ledger(left_out=f"trainmedic's own container could not start in {pod.name}: {why}"[:500])
+        elif pod.injection and (why := find_failure_of_supervisor(pod)):
+            run.update_ledger(left_out=f"the supervisor failed. {why}"[:500])
+
+
+def _find_released_pod(run: HealRun) -> tuple[str, str] | None:
+    def is_released(pod: Pod) -> bool:
+        is_seen_to_run = pod.report is not None and not pod.report.number and not run.find_member(pod)
+        return not (pod.order and pod.order.hold) or is_seen_to_run or bool(pod.report and pod.report.is_released)
+
+    if pod := next(filter(is_released, run.trainer_pods), None):
+        return NOT_INJECTED, f"{pod.name} got no order in time, and runs as it was written"
+    return None
+
+
+def _take_over(run: HealRun) -> bool:
+    if run.workload.state.phase in FINISHED_PHASES or not any(each.awaits_orders for each in run.workload.members):
+        return False
+    run.record_members({})
+    run.update_ledger(is_healing=True, stop=None)
+    run.update(recovery=run.status.recovery or Recovery())
+    run.set_condition(HEALED, "Supervised", f"trainmedic heals this {run.kind_name}", holds=True)
+    return True
+
+
+def _hand_back(run: HealRun, reason: str, why: str) -> None:
+    """The pods that were stopped for a failure on record now exit, which is no new failure."""
+    if all((each.type, each.status) != (HEALED, "False") for each in run.status.conditions):
+        run.say_not_healed(reason, why)
+    if not run.ledger.is_healing:
+        return
+    run.update_ledger(is_healing=False, to_delete=[], to_exit=None, waiting_since=None, blocked_since=None)
+    if state_of(run.job) not in IN_ATTEMPT:
+        mark_all_recorded(run)
+        run.update_ledger(cutoff=run.now if run.status.incidents else None)
+        run.update(recovery=Recovery() if run.status.gang else None, checkpoint=None)
+    elif state_of(run.job) is not State.RUNNING:
+        run.update_gang(launched=True, failing_since=None, finished_at=None)
+
+
+async def _heal(run: HealRun) -> None:
+    if run.workload.state.phase in FINISHED_PHASES:
+        await _follow_owner_to_its_end(run)
+        return
+    is_between = state_of(run.job) in BETWEEN_ATTEMPTS and not run.spec.suspend
+    _take_remembered_remedies(run)
+    if is_between and run.status.recovery and not list_writers(run) and _wait_for_gang(run):
+        return
+    await _advance(run)
+    if state_of(run.job) is State.SUSPENDED:  # Anything may happen to the checkpoints meanwhile.
+        run.update_recovery(generation=None, verification=_renew_verification(run.recovery))
+    elif state_of(run.job) in BETWEEN_ATTEMPTS:
+        _bound_the_wait(run)
+    elif state_of(run.job) in (State.STARTING, State.RUNNING) and (pod := _find_pod_in_finished_place(run)):
+        withdraw(run, f"The {run.kind_name} has made {pod.name} in place of a pod that had finished")
+
+
+async def _advance(run: HealRun) -> None:
+    phase = run.status.phase
+    await life_cycle.advance(run)
+    if run.stopped:
+        run.update(phase=phase)
+        _leave_to_owner(run, run.stopped)
+    life_cycle.show_state_in_reason(run)
+
+
+async def _follow_owner_to_its_end(run: HealRun) -> None:
+    """A success still gets its last save checked, and a failure its diagnosis."""
+    if state_of(run.job) in IN_ATTEMPT:
+        pods, has_succeeded = await observe_gang(run), run.workload.state.phase is Phase.SUCCEEDED
+        has_ending = any(pod.disruption or (pod.main.exit and not pod.deleting) or pod.reason for pod in pods.active)
+        if pods.is_done if has_succeeded else pods.has_failed and has_ending and not pods.is_done:
+            await _advance(run)
+            if state_of(run.job) in (State.FINISHING, State.DIAGNOSING, State.SUCCEEDED):
+                return
+    run.end_as_owner_says()
+
+
+def _take_remembered_remedies(run: HealRun) -> None:
+    """The webhook has recalled them. They count for a role only if each of its pods was given the same."""
+    if run.status.gang:
+        return
+    given = {
+        role: [pod.injection.remembered for pod in run.trainer_pods if pod.injection and pod.role == role]
+        for role in run.templates
+    }
+    taken = [
+        first for first, *others in filter(None, given.values()) if first and all(each == first for each in others)
+    ]
+    for each in taken:
+        if each not in run.status.remembered:
+            run.post_event("Remembered", each.describe())
+    run.update(remembered=taken, overrides={each.role: each.overrides for each in taken})
+
+
+def _wait_for_gang(run: HealRun) -> bool:
+    """Returns whether the next attempt must still wait for a pod. The time counts only while another pod is held up."""
+    places = place_pods(run)
+    pods = [pod for pod in places.values() if pod]
+    missing = [place for place, pod in places.items() if pod is None or pod.main.waiting_reason.startswith("CrashLoop")]
+    slow = [pod for pod in pods if not (pod.is_holding and pod.main.running)]
+    since = (run.ledger.waiting_since or run.now) if len(slow) < len(pods) and (slow or missing) else None
+    run.update_ledger(waiting_since=since)
+    timeout = since and since + (MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT)
+    is_overdue = timeout is not None and timeout <= run.now
+    if pods and not missing and (is_overdue or not slow):
+        return False
+    if is_overdue:
+        _hand_back(run, "PodMissing", f"it has not made a pod for {missing[0].role} {missing[0].index}")
+    elif missing or not pods:
+        what = f"make a pod for {missing[0].role} {missing[0].index}" if missing else "end"
+        run.wait(AWAITING_RESTART, f"Waiting for the {run.kind_name} to {what}", timeout)
+    else:
+        run.wait(*find_pending_reason(run, slow) or (Reason.STARTING, f"Waiting for {slow[0].name} to start"), timeout)
+    run.requeue(*(each.until for each in run.status.avoided_nodes))
+    return True
+
+
+def _bound_the_wait(run: HealRun) -> None:
+    """The pods hold their GPUs meanwhile, and would have run without trainmedic."""
+    since = (run.ledger.blocked_since or run.now) if reason_of(run.status) in _BLOCKED else None
+    run.update_ledger(blocked_since=since)
+    run.requeue(since and since + BLOCKED_TIMEOUT)
+    if since and since + BLOCKED_TIMEOUT <= run.now:
+        waiting = next(each for each in run.status.conditions if each.type == "Running")
+        _hand_back(run, waiting.reason, f"its checkpoints could not be verified: {waiting.message}")
+
+
+def _find_pod_in_finished_place(run: HealRun) -> Pod | None:
+    """A JobSet that restarts makes those pods again too, and the others cannot train without them."""
+    finished = {ReplicaId(role.name, index) for role in run.gang.all_roles for index in role.finished}
+    new = (pod for pod in run.trainer_pods if not run.find_replica(pod))
+    return next((pod for pod in new if ReplicaId(pod.role, pod.index or 0) in finished), None)
+
+
+def _leave_to_owner(run: HealRun, stopped: Recovery) -> None:
+    """If the owner has already seen the culprit fail, it has had its say."""
+    assert run.ledger.stop is not None
+    members = [pod for pod in run.trainer_pods if run.find_member(pod) and pod.main.running]
+    culprits = [pod for pod in members if run.status.incidents and pod.name == run.incident.pod]
+    pod = next(iter(culprits if stopped.stop else [*culprits, *run.trainer_pods]), None)
+    run.update_ledger(to_exit=refer_to(pod) if pod else None)
+    run.update(
+        recovery=Recovery(cause=stopped.cause, finalized=True, remedied=True, verification=_renew_verification(stopped))
+    )
+    run.post_event(
+        "LeftToOwner", f"The {run.kind_name}'s own policy now decides. {run.ledger.stop.message}", warning=True
+    )
+    run.wait(Reason.VALIDATING, f"Leaving the failure to the {run.kind_name}")
+
+
+def _renew_verification(recovery: Recovery) -> Verification:
+    """A helper that has answered already must not be taken to have answered again."""
+    return Verification(helper=recovery.verification.helper + (recovery.generation is not None))

@@ -1,0 +1,322 @@
+"""A workload whose label says Heal, under a simulated owner. tests/e2e has the real Job controller."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import workloads
+from tests.unit.builders import limits
+from tests.unit.lifecycle.driver import good
+from tests.unit.workloads.healed import INDEX, SAVING, Healed, indexed, template
+from tests.unit.workloads.owner import BUG, ECC, THREADS
+from tests.workloads import SHM
+from trainmedic.api.status import Overrides, Remembered
+from trainmedic.checkpoints.reports import VerifierReport
+from trainmedic.lifecycle.ports import Refusal
+from trainmedic.workloads.healing.injection import Choices
+
+SEGFAULT = "Segmentation fault (core dumped)\n"
+
+
+def running(*arguments, **fields):
+    owner = Healed(indexed(*arguments, **fields)).settle()
+    assert owner.training == [1] * len(owner.places)
+    return owner
+
+
+def shared_memory(owner):
+    volumes = (each for name in owner.gang for each in owner.pods[name]["spec"]["volumes"])
+    return [each["emptyDir"]["sizeLimit"] for each in volumes if each["name"] == "trainmedic-shm"]
+
+
+def told(owner, reason):
+    return [each.message for each in owner.events if each.reason == reason]
+
+
+def test_a_restart_in_place_is_unseen_by_the_owner_and_sets_no_rank_variable():
+    owner = running(pod=template(annotations=SAVING), backoffLimit=0)
+    before, owner.verdict = owner.gang, good(100)
+    owner.crash(THREADS, place=1)
+
+    assert (owner.training, owner.gang, owner.lost) == ([2, 2], before, 0)
+    command, variables = owner.launches[before[0]]
+    assert (command[-1], variables["OMP_NUM_THREADS"]) == ("--resume=/data/run/ckpt_100.pt", "1")
+    assert not variables.keys() & {"RANK", "WORLD_SIZE", "MASTER_ADDR", "PET_NNODES"}
+    assert (owner.finish().state, owner.locks, owner.status.incidents[0].result) == (("Succeeded",) * 2, {}, "Worked")
+    assert "only observes" not in owner.explain()
+
+
+def test_a_larger_shared_memory_comes_with_the_owners_next_pods():
+    owner = running().crash(SHM)
+
+    assert (owner.training, shared_memory(owner), owner.lost) == ([2, 2], ["1Gi", "1Gi"], 2)
+    assert owner.classes == ["SharedMemoryExhausted"]
+    assert "trainmedic-shm" in json.dumps(owner.report().permanent.patch)
+
+
+def test_pods_that_the_owner_would_not_replace_exit_with_their_logs():
+    owner = running(backoffLimit=1).crash(SHM)
+
+    assert (owner.state, len(owner.pods)) == (("Failed", "WorkloadFailed"), 2)
+    assert "leaves no room to replace 2 of its pods" in told(owner, "BackoffLimitReached")[0]
+
+
+def test_a_move_on_a_guess_is_made_only_if_the_owner_would_replace_the_pod():
+    moved, kept = (running(backoffLimit=limit).crash(SEGFAULT, code=139).wait(60) for limit in (1, 0))
+
+    assert [(each.training, each.lost) for each in (moved, kept)] == [([2, 2], 1), ([2, 2], 0)]
+    assert moved.pods[moved.gang[0]]["spec"]["nodeName"] != moved.status.incidents[0].node
+
+
+def test_only_the_pod_on_a_faulty_node_is_replaced():
+    owner = running(3)
+    before = owner.gang
+    owner.crash(ECC, place=1)
+
+    assert (owner.training, owner.lost, owner.gang[::2]) == ([2, 2, 2], 1, before[::2])
+    assert owner.pods[owner.gang[1]]["spec"]["nodeName"] != owner.status.suspicion.node == "b"
+
+
+@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
+def test_a_bug_ends_at_the_owners_limit_and_each_of_its_retries_gets_the_checkpoint(policy):
+    owner = running(pod=template(annotations=SAVING, restartPolicy=policy), backoffLimit=2)
+    owner.verdict = good(100)
+    while owner.status.phase != "Failed":
+        assert owner.status.attempt < 9
+        assert owner.status.attempt == 1 or owner.launches[owner.gang[0]][1]["RESUME_STEP"] == "100"
+        owner.crash(BUG).wait(120)
+
+    assert (owner.state, set(owner.classes), len(told(owner, "LeftToOwner"))) == (
+        ("Failed", "UserError"),
+        {"UserError"},
+        3,
+    )
+
+
+def test_no_trainer_starts_from_zero_beside_damaged_checkpoints():
+    owner = running(pod=template(annotations=SAVING), backoffLimit=3)
+    owner.verdict = VerifierReport.blocked("No checkpoint is good.")
+
+    assert (owner.crash(THREADS).wait(60).state, owner.status.attempt) == (("Failed", "NoUsableCheckpoint"), 1)
+
+
+@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
+@pytest.mark.parametrize("refusal", [None, Refusal("that needs Kubernetes 1.33")])
+def test_a_container_that_was_killed_whole_is_diagnosed_after_its_owner_has_restarted_it(policy, refusal):
+    owner = running(pod=template(trainer=limits(memory="1Gi"), restartPolicy=policy))
+    owner.resize_refusal = refusal
+    owner.kill_container(1).wait(30)
+
+    assert (owner.classes, owner.training) == (["HostOutOfMemory"], [2, 2])
+    assert [owner.pods[name]["spec"]["containers"][0]["resources"]["limits"] for name in owner.gang] == [
+        {"memory": "2Gi"}
+    ] * 2
+
+
+def test_peers_that_the_owner_deletes_for_a_failure_are_not_taken_for_its_cause():
+    owner = running(pod=template(trainer=limits(memory="1Gi")), backoffLimit=99)
+    first, second = owner.gang
+    owner.kill_container(1).take_away(second, first).wait(30)
+
+    assert [(each.failure_class, each.pod) for each in owner.status.incidents] == [("HostOutOfMemory", second)]
+    assert owner.training == [2, 2]
+
+
+def test_a_failure_that_ends_the_workload_is_still_diagnosed():
+    owner = running(pod=template(trainer=limits(memory="1Gi")), backoffLimit=0).kill_container(1).wait(30)
+
+    assert (owner.state, owner.classes) == (("Failed", "WorkloadFailed"), ["HostOutOfMemory"])
+
+
+def test_no_memory_is_added_to_what_a_queue_has_admitted():
+    body = indexed(pod=template(trainer=limits(memory="1Gi")))
+    body["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
+    owner = Healed(body).settle().kill_container().wait(30)
+
+    assert (owner.status.overrides, "Kueue" in told(owner, "LeftToOwner")[0]) == ({}, True)
+
+
+def test_a_suspension_is_no_failure_and_the_checkpoint_is_verified_after_it():
+    owner = running(pod=template(annotations=SAVING))
+    owner.body["spec"]["suspend"] = True
+    assert owner.take_away(*owner.gang).settle().state == ("Suspended", "Suspended")
+    owner.body["spec"]["suspend"], owner.verdict = False, good(100)
+
+    assert (owner.settle().training, owner.classes, owner.status.checkpoint.step) == ([2, 2], [], 100)
+
+
+def test_pods_that_come_before_the_owner_has_withdrawn_its_word_of_a_suspension_are_healed():
+    owner = Healed()
+    owner.is_down = True
+    owner.settle().body["status"] |= workloads.condition("Suspended")
+    owner.is_down = False
+    assert owner.settle().training == []
+    del owner.body["status"]["conditions"]
+
+    assert owner.settle().training == [1, 1]
+
+
+def test_the_gang_starts_without_a_slow_pod_which_joins_it_later():
+    owner = Healed()
+    owner.slow = {1}
+    assert (owner.wait(100).training, owner.wait(600).training) == ([], [1])
+    owner.slow = set()
+
+    assert (owner.wait(5).training, owner.state) == ([1, 1], ("Running", "Running"))
+
+
+def test_a_rank_that_has_finished_is_not_waited_for_until_its_owner_makes_it_again():
+    owner = running().finish(0).crash(THREADS)
+    assert owner.training == [2]
+
+    assert (owner.remove(min(owner.pods)).wait(5).training, owner.classes) == ([3, 3], ["ThreadExhaustion"])
+
+
+def test_pods_do_not_wait_for_ever_for_an_owner_that_makes_no_more():
+    owner = running()
+    owner.is_idle = True
+    owner.take_away(owner.gang[1]).wait(500)
+    assert (owner.state, owner.classes, len(owner.gang)) == (("Healing", "AwaitingRestart"), ["Preempted"], 1)
+
+    assert (owner.wait(200).gang, owner.healed[0], owner.classes) == ([], "PodMissing", ["Preempted"])
+
+
+def test_a_pod_that_slipped_past_the_webhook_is_noticed_and_its_peers_run_as_written():
+    owner = Healed()
+    owner._make_pod(0)
+    owner.is_webhook_up = False
+    owner.wait(10)
+
+    assert (owner.training, owner.state, owner.healed[0]) == ([None, None], ("Running", "Running"), "NotInjected")
+    assert len(told(owner, "NotHealed")) == 1
+    owner.is_webhook_up = True
+    assert (owner.take_away(*owner.gang).wait(10).training, owner.healed[0]) == ([2, 2], "Supervised")
+
+
+def test_with_no_controller_pods_start_by_themselves_and_are_left_alone_once_it_is_back():
+    owner = Healed()
+    owner.is_down = True
+    assert owner.wait(100).training == [None, None]
+    before = owner.gang
+
+    assert (owner.change_controller().wait(60).training, owner.gang) == ([None, None], before)
+    assert "got no order in time" in owner.healed[1]
+
+
+def test_what_the_owner_restarted_while_there_was_no_controller_is_not_stopped():
+    owner = running(pod=template(restartPolicy="OnFailure"))
+    owner.is_down = True
+    owner.crash(THREADS).wait(200)
+
+    assert (owner.change_controller().wait(60).training, owner.lost) == ([None, 1], 1)
+
+
+@pytest.mark.parametrize("trouble", ["helper", "folder"])
+def test_a_workload_whose_checkpoints_cannot_be_verified_is_not_held_for_ever(trouble):
+    owner = Healed(indexed(pod=template(annotations=SAVING)))
+    owner.choices = Choices(has_sidecar=False)
+    if trouble == "helper":
+        owner.refusal = Refusal("exceeded quota: pods")
+    else:
+        owner.locks["rival"] = "persistentVolumeClaim:data:/run/"
+
+    assert (owner.wait(150).training, owner.wait(60).training, owner.lost) == ([], [None, None], 0)
+    assert "could not be verified" in owner.healed[1]
+
+
+def test_pods_in_which_trainmedics_image_cannot_start_are_made_again_without_it():
+    owner = Healed()
+    owner.slow = {0, 1}
+    for name in owner.settle().gang:
+        waiting = {"name": "trainmedic-supervisor", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+        owner.pods[name]["status"]["initContainerStatuses"] = [waiting]
+    owner.wait(130).slow = set()
+
+    assert (owner.wait(10).training, owner.healed[0]) == ([None, None], "SupervisorLeftOut")
+
+
+def test_what_the_webhook_has_recalled_is_recorded_and_costs_no_pod():
+    owner, remedies = Healed(), Overrides(shared_memory="1Gi", env={"OMP_NUM_THREADS": "1"})
+    owner.choices = Choices(remembered=Remembered(role="worker", job="job/old", record="r", overrides=remedies))
+
+    assert (owner.settle().training, shared_memory(owner), owner.lost) == ([1, 1], ["1Gi", "1Gi"], 0)
+    assert (owner.launches[owner.gang[0]][1]["OMP_NUM_THREADS"], len(told(owner, "Remembered"))) == ("1", 1)
+
+
+def test_a_master_and_its_workers_share_remedies_and_resume_arguments():
+    pod, prefix = template("pytorch", SAVING), "training.kubeflow.org/replica"
+    specs = {"Master": {"template": pod}, "Worker": {"replicas": 2, "template": pod}}
+    roles = (("master", "0"), ("worker", "0"), ("worker", "1"))
+    places = [(pod, {f"{prefix}-type": role, f"{prefix}-index": index}) for role, index in roles]
+    owner = Healed(workloads.make("kubeflow.org/v1", "PyTorchJob", "train", {"pytorchReplicaSpecs": specs}), places)
+    owner.settle().verdict = good(100)
+    owner.crash(SHM)
+
+    assert (owner.training, shared_memory(owner)) == ([2, 2, 2], ["1Gi"] * 3)
+    assert [owner.launches[name][0][-1] for name in owner.gang] == ["--resume=/data/run/ckpt_100.pt"] * 3
+    assert owner.finish(0).state == ("Succeeded", "Succeeded")
+
+
+def test_each_job_of_a_jobset_has_its_own_places():
+    job = {"name": "ranks", "replicas": 2, "template": {"spec": indexed()["spec"]}}
+    labels = {"jobset.sigs.k8s.io/replicatedjob-name": "ranks"}
+    places = [
+        (template(), labels | {"jobset.sigs.k8s.io/job-index": first, INDEX: second})
+        for first in "01"
+        for second in "01"
+    ]
+    owner = Healed(workloads.make("jobset.x-k8s.io/v1alpha2", "JobSet", "train", {"replicatedJobs": [job]}), places)
+
+    assert owner.settle().crash(THREADS, place=3).training == [2] * 4
+
+
+def toggle(owner, name):
+    setattr(owner, name, not getattr(owner, name))
+
+
+def crash_with(log, code=1):
+    def crash(owner, place):
+        report = owner.truth.get(owner.gang[place])
+        if not (report and report.holds):
+            owner.crash(log, place, code)
+
+    return crash
+
+
+FAULTS = {
+    **{
+        name: crash_with(*each)
+        for name, each in {"shm": [SHM], "threads": [THREADS], "bug": [BUG], "ecc": [ECC]}.items()
+    },
+    "segfault": crash_with(SEGFAULT, 139),
+    "kill": lambda owner, place: owner.kill_container(place),
+    "delete": lambda owner, place: owner.take_away(owner.gang[place]),
+    "webhook": lambda owner, _: toggle(owner, "is_webhook_up"),
+    "controller": lambda owner, _: owner.change_controller() if owner.is_down else toggle(owner, "is_down"),
+    "wait": lambda owner, _: owner.wait(100),
+}
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from(["Never", "OnFailure"]),
+    st.lists(st.tuples(st.sampled_from(sorted(FAULTS)), st.integers(0, 1)), max_size=6),
+)
+def test_after_any_faults_every_pod_trains_and_the_record_says_so(policy, faults):
+    owner = running(
+        pod=template(annotations=SAVING, trainer=limits(memory="1Gi"), restartPolicy=policy), backoffLimit=99
+    )
+    for name, place in faults:
+        FAULTS[name](owner, place)
+        owner.wait(5)
+        if owner.status.ledger.is_healing and not owner.is_down:
+            assert set(owner.training) <= {owner.status.attempt}
+    owner.change_controller()
+    for _ in range(40):
+        if len(owner.wait(20).training) == 2 and owner.status.phase == "Running":
+            break
+
+    assert (len(owner.training), owner.status.phase) == (2, "Running")
+    assert (owner.finish().wait(10).status.phase, owner.locks) == ("Succeeded", {})
