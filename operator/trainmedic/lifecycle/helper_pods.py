@@ -142,8 +142,8 @@ def _list_arguments(run: JobRun, request: HelperRequest, host: Pod | None = None
     """A helper pod mounts the folder read-only, and so cannot ask for shares."""
     if request.task is not HelperTask.VERIFY:
         return list(request.arguments)
-    readers = run.gang.sidecars if host and request.may_share else 0
     place = run.find_replica(host) if host else None
+    readers = run.gang.sidecars if host and request.may_share and (place or host.is_spare) else 0
     share = [f"--share={place.index if place and place.index < readers else 0}/{readers}"] if readers > 1 else []
     return [f"--name={get_helper_name(run)}", *share, *request.arguments]
 

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from trainmedic.api.constants import ATTEMPT_LABEL, ORDER_ANNOTATION, SPARE_LABEL, TASK_ANNOTATION, WORKER, FailureClass
 from trainmedic.api.core import Pod, ReplicaId
 from trainmedic.lifecycle.context import JobRun
-from trainmedic.lifecycle.kept_pods import get_answer_deadline, get_last_ordered, is_idle
+from trainmedic.lifecycle.kept_pods import ANSWER_TIMEOUT, get_answer_deadline, get_last_ordered, is_idle
 from trainmedic.lifecycle.ports import PodPatch
 from trainmedic.manifests.checkpoint_pods import SidecarSettings
 from trainmedic.manifests.environment import list_replica_labels
@@ -66,7 +66,12 @@ def order_to_run(run: JobRun, pods: Sequence[Pod]) -> None:
         assert replica is not None
         if order and is_told(run, pod):
             if pod.container(pod.supervised_container).has_started and _is_due(run, order, REPEAT_INTERVAL):
-                _give(run, pod, replace(build_run_order(run, replica), issued=order.issued))
+                again, is_late = build_run_order(run, replica), run.read_time(order.renewed) + ANSWER_TIMEOUT <= run.now
+                _give(
+                    run,
+                    pod,
+                    again if is_late and order.renewed == order.issued else replace(again, issued=order.issued),
+                )
             continue
         labels = list_replica_labels(run.status, replica) | {SPARE_LABEL: None}
         task = {TASK_ANNOTATION: build_first_task(run, replica).encode()} if pod.sidecar else {}

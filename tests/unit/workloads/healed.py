@@ -310,6 +310,9 @@ class Healed(Owner):
     async def read_sidecar_report(self, pod):
         return None
 
+    async def read_last_mark(self, pod, pattern):
+        return None
+
     async def read_counts(self, pod):
         return StepCount()
 

@@ -107,12 +107,10 @@ def _order_kept_pods(run: JobRun, *, may_start: bool) -> None:
 
 
 def _is_overdue_to_answer(run: JobRun, pod: Pod) -> bool:
-    has_container = pod.container(pod.supervised_container).has_started
-    return bool(
-        pod.order
-        and has_container
-        and is_told(run, pod)
-        and run.read_time(pod.order.issued) + ANSWER_TIMEOUT <= run.now
+    """The time counts only while the order is being repeated, which it is not to a container that has yet to start."""
+    order = pod.order if is_told(run, pod) else None
+    return (
+        order is not None and order.issued < order.renewed and run.read_time(order.issued) + ANSWER_TIMEOUT <= run.now
     )
 
 

@@ -100,6 +100,7 @@ def _hand_back(run: HealRun, reason: str, why: str) -> None:
 
 
 async def _heal(run: HealRun) -> None:
+    run.show_pods_as_they_failed()
     if run.workload.state.phase in FINISHED_PHASES:
         await _follow_owner_to_its_end(run)
         return

@@ -33,19 +33,22 @@ class HealRun(WorkloadRun):
 
     def __post_init__(self) -> None:
         self._places = {ref.uid: place for place, ref in self.ledger.members.items()}
-        pods = {pod.uid: self._adopt(pod) for pod in self.pods}
-        if state_of(self.job) in IN_ATTEMPT:
-            pods |= {pod.uid: self._adopt(pod) for pod in self._list_pods_as_they_failed(pods)}
         # A pod that slipped past the webhook may still be saving as it is deleted.
-        self.pods = [*pods.values(), *(each.pod for each in self.list_slipped() if each.pod.deleting)]
+        self.pods = [*map(self._adopt, self.pods), *(each.pod for each in self.list_slipped() if each.pod.deleting)]
+
+    def show_pods_as_they_failed(self) -> None:
+        """An owner that sees a container fail may restart it, or delete the gang, before it has been diagnosed."""
+        if state_of(self.job) in IN_ATTEMPT:
+            pods = {pod.uid: pod for pod in self.pods}
+            self.pods = [*(pods | {pod.uid: self._adopt(pod) for pod in self._list_earlier_views(pods)}).values()]
+            vars(self).pop("own_pods", None)
 
     def _adopt(self, pod: Pod) -> Pod:
         if pod.injection is None or pod.injection.workload_uid != self.watched.workload.uid:
             return pod
         return replace(pod, owner_uid=self.metadata.uid, trainer=pod.supervised_container)
 
-    def _list_pods_as_they_failed(self, pods: dict[str, Pod]) -> Iterator[Pod]:
-        """An owner that sees a container fail may restart it, or delete the gang, before it has been diagnosed."""
+    def _list_earlier_views(self, pods: dict[str, Pod]) -> Iterator[Pod]:
         endings = [
             each
             for member in self.workload.members
