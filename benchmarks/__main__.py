@@ -36,7 +36,7 @@ ON_THE_PAGE: dict[str, Callable[[Size], Figures]] = {
 }
 USUAL = [name for name in ON_THE_PAGE if name != "burst-live"]  # It takes minutes, most of them the kubelets'.
 # Their figures stand on other pages, and `python -m benchmarks.NAME` takes flags of their own.
-ON_THEIR_OWN = ("diagnose", "verify", "quarantine", "workloads")
+ON_THEIR_OWN = ("diagnose", "verify", "quarantine", "workloads", "webhook")
 # The least that can be measured, and what the number is.
 SIZES = {
     "restarts": (1, "restart: runs of each contender"),

@@ -42,9 +42,9 @@ class Kubectl:
     def apply(self, manifest: str | Mapping[str, Any]) -> None:
         self("apply", "--filename=-", stdin=manifest if isinstance(manifest, str) else json.dumps(manifest))
 
-    def events(self, job: str) -> list[Any]:
+    def events(self, job: str, kind: str = "TrainingJob") -> list[Any]:
         """Returns the job's Events, oldest first."""
-        found = self.items("events", f"--field-selector=involvedObject.kind=TrainingJob,involvedObject.name={job}")
+        found = self.items("events", f"--field-selector=involvedObject.kind={kind},involvedObject.name={job}")
         return sorted(found, key=lambda event: event["metadata"]["name"])
 
     def _run(self, program: str, context_flag: str, arguments: tuple[str, ...], stdin: str | None) -> str:

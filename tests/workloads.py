@@ -63,7 +63,19 @@ def _kubeflow_labels(**labels):
 
 
 def _jobset(role, container):
-    jobs = [{"name": role, "template": {"spec": {"parallelism": 2, "template": template(container)}}}]
+    jobs = [
+        {
+            "name": role,
+            "template": {
+                "spec": {
+                    "completionMode": "Indexed",
+                    "completions": 2,
+                    "parallelism": 2,
+                    "template": template(container),
+                }
+            },
+        }
+    ]
     return make("jobset.x-k8s.io/v1alpha2", "JobSet", "train", {"replicatedJobs": jobs})
 
 

@@ -8,7 +8,7 @@ from hack.chaos import evidence
 from hack.chaos.report import summary
 from hack.chaos.run import Run
 from hack.chaos.schedule import make_schedule
-from hack.chaos.stage import install, set_stage
+from hack.chaos.stage import close_webhook, install, set_stage
 from hack.kubectl import CommandFailed, Kubectl
 from hack.localcluster import Cluster, ClusterError, missing_requirements
 from hack.minio import ClusterMinio
@@ -37,7 +37,9 @@ def main() -> int:
         cluster.load(archive)
         Kubectl(cluster.env)("create", "namespace", "chaos")
         install(cluster)
-        run = Run(set_stage(cluster, "chaos", ClusterMinio(cluster)), make_schedule(options.seed, options.faults))
+        close_webhook(Kubectl(cluster.env))
+        schedule = make_schedule(options.seed, options.faults, plain_lanes=1)
+        run = Run(set_stage(cluster, "chaos", ClusterMinio(cluster)), schedule)
         return 0 if play(run, options.seed, options.faults, keep=options.keep) else 1
     finally:
         cluster.down()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from hack.chaos.journal import Entry, of
-from hack.chaos.observer import Json
+from hack.chaos.observer import PLAIN_JOB_LABEL, Json, find_job_of, name_job
 from hack.chaos.trainer import model
 
 
@@ -137,16 +137,17 @@ def tainted_nodes(nodes: Sequence[Json]) -> list[str]:
 
 def leaked_objects(objects: Mapping[str, Sequence[Json]], jobs: Sequence[Json]) -> list[str]:
     """A job that has ended may keep its last attempt's stopped pods, one Service, and its listed incidents' logs."""
-    statuses = {job["metadata"]["name"]: job.get("status", {}) for job in jobs}
+    statuses = {name_job(job): job.get("status", {}) for job in jobs}
     served: set[str] = set()
 
     def belongs(resource: str, body: Json) -> bool:
         name, labels = body["metadata"]["name"], body["metadata"].get("labels", {})
-        if (status := statuses.get(job := labels.get("trainmedic.io/job"))) is None:
+        if (status := statuses.get(job := find_job_of(body))) is None:
             return bool(name == "kube-root-ca.crt")
         if resource == "pods":
             stopped = body["status"]["phase"] in ("Succeeded", "Failed")
-            return stopped and labels.get("trainmedic.io/attempt") == str(status.get("attempt"))
+            is_of_last_attempt = labels.get("trainmedic.io/attempt") == str(status.get("attempt"))
+            return stopped and (is_of_last_attempt or PLAIN_JOB_LABEL in labels)  # A Job keeps its failed pods.
         if resource == "configmaps":
             return any(incident.get("log") == name for incident in status.get("incidents", []))
         first = job not in served

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from hack.chaos.job_faults import kill_rank
 from hack.chaos.jobs import Gang, Job
-from hack.chaos.observer import Observer
+from hack.chaos.observer import Observer, find_job_of
 from hack.chaos.processes import Process, find_process
 from hack.chaos.recovery_points import POINTS, find_point
 from hack.chaos.schedule import Fault, Kind
@@ -235,18 +235,18 @@ class ClusterFaults:
         """Notes the cut for every attempt that had a pod on the node while it was off."""
         for seen in list(self.observer.pods.values()):
             labels = seen.body["metadata"].get("labels", {})
-            job = self.jobs.get(labels.get("trainmedic.io/job"))
+            job = self.jobs.get(find_job_of(seen.body)) if "trainmedic.io/helper" not in labels else None
             was_there = seen.time >= since or seen.body["status"]["phase"] in ("Pending", "Running")
             if job and was_there and seen.body["spec"].get("nodeName") == node:
                 # A kept pod belongs to the next attempt before its label says so.
                 during = [each.body for each in self.observer.statuses[job.plan.name] if each.time >= since]
-                last = int(labels["trainmedic.io/attempt"])
+                last = int(labels.get("trainmedic.io/attempt") or self.observer.status(job.plan.name).get("attempt", 1))
                 for attempt in {
                     last,
                     *(
                         each["attempt"]
                         for each in during
-                        if each["attempt"] == last + 1 and each["gang"].get("createdIn")
+                        if each["attempt"] == last + 1 and (each["gang"].get("createdIn") or job.plan.is_plain)
                     ),
                 }:
                     job.folder.note("power cut", kind=fault.kind, attempt=attempt)

@@ -1,9 +1,11 @@
 """A job of the chaos trainer: its manifest, and its ranks as their journal shows them."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 from hack.chaos.journal import Entry, Journal, latest_start, of
+from hack.chaos.observer import PLAIN_JOB_LABEL
 from hack.chaos.processes import Process, find_process
 from hack.chaos.schedule import JobPlan
 from hack.chaos.stage import CLAIM, Stage
@@ -68,6 +70,37 @@ def training_job(plan: JobPlan, pod: dict[str, Any]) -> dict[str, Any]:
     }
     metadata = {"name": plan.name}
     return {"apiVersion": "trainmedic.io/v1alpha1", "kind": "TrainingJob", "metadata": metadata, "spec": spec}
+
+
+def plain_job(plan: JobPlan, pod: dict[str, Any]) -> dict[str, Any]:
+    """Returns an Indexed Job with the same settings, whose template sets the ranks' variables."""
+    settings = {
+        key: value for key, value in training_job(plan, pod)["spec"].items() if key in ("checkpoint", "healing")
+    }
+    index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+    variables = {"WORLD_SIZE": str(plan.ranks), "MASTER_ADDR": f"{plan.name}-0.{plan.name}", "MASTER_PORT": "29500"}
+    pod["containers"][0]["env"] += [
+        {"name": "RANK", "valueFrom": index},
+        *({"name": name, "value": value} for name, value in variables.items()),
+    ]
+    metadata = {
+        "labels": {"trainmedic.io/healing": "Heal"},
+        "annotations": {"trainmedic.io/spec": json.dumps(settings)},
+    }
+    template = {"metadata": metadata, "spec": pod | {"restartPolicy": "Never", "subdomain": plan.name}}
+    spec = {"completionMode": "Indexed", "completions": plan.ranks, "parallelism": plan.ranks, "backoffLimit": 99}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": plan.name},
+        "spec": spec | {"template": template},
+    }
+
+
+def headless_service(plan: JobPlan) -> dict[str, Any]:
+    selector = {PLAIN_JOB_LABEL: plan.name}
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": plan.name, "labels": selector}, "spec": spec}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,19 @@ from hack.chaos.stage import Stage
 from hack.localcluster import ClusterError
 
 Json = dict[str, Any]
+PLAIN_JOB_LABEL = "batch.kubernetes.io/job-name"
+
+
+def name_job(body: Json) -> str:
+    """Takes a TrainingJob, or the WatchedJob of a plain Job."""
+    return str(body.get("spec", {}).get("workload", body["metadata"])["name"])
+
+
+def find_job_of(body: Json) -> str:
+    """Returns the job that a pod, a Service or a kept log belongs to."""
+    labels = body["metadata"].get("labels", {})
+    record = labels.get("trainmedic.io/watched-job", "").removeprefix("job-")
+    return str(labels.get("trainmedic.io/job") or labels.get(PLAIN_JOB_LABEL) or record)
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class Observer:
         self.on_status: Callable[[Json], None] | None = None
 
     def start(self) -> None:
-        for resource, see in (("trainingjobs", self._see_job), ("pods", self._see_pod)):
+        for resource, see in (("trainingjobs", self._see_job), ("watchedjobs", self._see_job), ("pods", self._see_pod)):
             threading.Thread(target=self._follow, args=(resource, see), daemon=True).start()
 
     def status(self, job: str) -> Json:
@@ -39,7 +52,7 @@ class Observer:
         return self.status(job).get("phase") in ("Succeeded", "Failed")
 
     def _see_job(self, body: Json) -> None:
-        name, status = body["metadata"]["name"], body.get("status", {})
+        name, status = name_job(body), body.get("status", {})
         if status != self.status(name):
             if listener := self.on_status:
                 listener(status)

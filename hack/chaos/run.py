@@ -9,8 +9,8 @@ from functools import partial
 from hack.chaos import checks
 from hack.chaos.cluster_faults import ClusterFaults
 from hack.chaos.job_faults import INJECTORS
-from hack.chaos.jobs import STEP_SECONDS, Job, add_store, pod_spec, training_job
-from hack.chaos.observer import Json, Observer
+from hack.chaos.jobs import STEP_SECONDS, Job, add_store, headless_service, plain_job, pod_spec, training_job
+from hack.chaos.observer import PLAIN_JOB_LABEL, Json, Observer
 from hack.chaos.schedule import Fault, JobPlan, Kind, Schedule
 from hack.chaos.stage import WAIT_TIMEOUT, Stage
 from hack.chaos.trainer import model
@@ -62,6 +62,8 @@ class Run:
 
     def clear_away(self) -> None:
         self.stage.cluster.api.call("DELETE", self.stage.path("trainingjobs"))
+        self.stage.cluster.api.call("DELETE", self.stage.path("jobs"), {"propagationPolicy": "Background"})
+        self.stage.cluster.api.call("DELETE", f"{self.stage.path('services')}?labelSelector={PLAIN_JOB_LABEL}")
         self._settle(self._leaks)
 
     def records(self) -> list[checks.Record]:
@@ -85,7 +87,11 @@ class Run:
             pod = pod_spec(plan)
             if plan.is_in_store and self.stage.store:
                 add_store(pod, self.stage.store)
-            self.stage.create("trainingjobs", training_job(plan, pod))
+            if plan.is_plain:
+                self.stage.create("services", headless_service(plan))
+                self.stage.create("jobs", plain_job(plan, pod))
+            else:
+                self.stage.create("trainingjobs", training_job(plan, pod))
             well = True
             for fault in plan.faults:
                 well = well and self._await_gang(job, fault)
@@ -140,7 +146,7 @@ class Run:
             return list(self.stage.read(self.stage.path(resource))["items"])
 
         objects = {resource: listed(resource) for resource in ("pods", "services", "configmaps")}
-        return checks.leaked_objects(objects, listed("trainingjobs"))
+        return checks.leaked_objects(objects, [*listed("trainingjobs"), *listed("watchedjobs")])
 
     def _settle(self, check: Callable[[], list[str]]) -> None:
         if not self.stage.wait(lambda: not check(), SETTLE_TIMEOUT, every=0.5):

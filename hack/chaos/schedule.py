@@ -54,6 +54,8 @@ LANES, LANES_IN_STORE = 7, 2
 ONLY_ON_VOLUMES = (Kind.KILL_IN_SAVE, Kind.HANG_RANK)
 # Some jobs end while the cluster is in trouble, and some outlast the 20 incidents that a status keeps.
 FAULTS_OF_A_JOB = (4, 10, 30, 30)
+# The Job controller's back-off doubles with each pod that a Job loses.
+FAULTS_OF_A_PLAIN_JOB = (3, 4)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class JobPlan:
     spares: int = 0
     restart: str = "InPlace"
     is_in_store: bool = False
+    is_plain: bool = False
+    """It is an Indexed Job with the label, and no TrainingJob."""
 
     @property
     def detects_hangs(self) -> bool:
@@ -98,7 +102,9 @@ class Schedule:
         return [*of_jobs, *self.control_plane, *self.nodes]
 
 
-def make_schedule(seed: int, faults: int, mix: Mapping[Kind, int] = MIX, lanes: int = LANES) -> Schedule:
+def make_schedule(
+    seed: int, faults: int, mix: Mapping[Kind, int] = MIX, lanes: int = LANES, plain_lanes: int = 0
+) -> Schedule:
     chance = random.Random(seed)
     kinds = _in_proportion(mix, faults)
     chance.shuffle(kinds)
@@ -118,7 +124,10 @@ def make_schedule(seed: int, faults: int, mix: Mapping[Kind, int] = MIX, lanes: 
     for kind in of_jobs:
         min(hands[in_store if kind in ONLY_ON_VOLUMES else 0 :], key=len).append(kind)
     jobs = tuple(
-        tuple(replace(plan, is_in_store=lane < in_store) for plan in _lane(chance, f"job-{lane + 1}", hand))
+        tuple(
+            replace(plan, is_in_store=lane < in_store)
+            for plan in _lane(chance, f"job-{lane + 1}", hand, is_plain=lane >= lanes - plain_lanes)
+        )
         for lane, hand in enumerate(hands)
     )
     return Schedule(jobs, spread(OF_CONTROL_PLANE), spread(OF_NODES))
@@ -130,11 +139,11 @@ def _in_proportion(mix: Mapping[Kind, int], count: int) -> list[Kind]:
     return [kind for *_, kind in claims[:count]]
 
 
-def _lane(chance: random.Random, prefix: str, kinds: list[Kind]) -> tuple[JobPlan, ...]:
+def _lane(chance: random.Random, prefix: str, kinds: list[Kind], *, is_plain: bool) -> tuple[JobPlan, ...]:
     jobs: list[JobPlan] = []
     while kinds or not jobs:
         faults: list[Fault] = []
-        for _ in range(chance.choice(FAULTS_OF_A_JOB)):
+        for _ in range(chance.choice(FAULTS_OF_A_PLAIN_JOB if is_plain else FAULTS_OF_A_JOB)):
             # Each lie costs the job a node for a day, and it has only three.
             if not kinds or (kinds[0] is Kind.LIE_ABOUT_ECC and any(each.kind is kinds[0] for each in faults)):
                 break
@@ -142,7 +151,11 @@ def _lane(chance: random.Random, prefix: str, kinds: list[Kind]) -> tuple[JobPla
         name = f"{prefix}-{len(jobs) + 1}"
         plan = JobPlan(name, chance.choice((2, 2, 2, 3)), tuple(faults), chance.choice((0, 143)), chance.choice((0, 1)))
         may_recreate = all(each.kind is not Kind.LOSE_ORDER for each in faults)
-        jobs.append(replace(plan, spares=0, restart="Recreate") if may_recreate and chance.random() < 0.3 else plan)
+        if is_plain:
+            plan = replace(plan, ranks=2, spares=0, is_plain=True)
+        elif may_recreate and chance.random() < 0.3:
+            plan = replace(plan, spares=0, restart="Recreate")
+        jobs.append(plan)
     return tuple(jobs)
 
 

@@ -35,7 +35,8 @@ class Stage:
     over: threading.Event = field(default_factory=threading.Event)
 
     def path(self, resource: str) -> str:
-        group = {"trainingjobs": "apis/trainmedic.io/v1alpha1", "jobs": "apis/batch/v1"}.get(resource, "api/v1")
+        ours = dict.fromkeys(("trainingjobs", "watchedjobs"), "apis/trainmedic.io/v1alpha1")
+        group = (ours | {"jobs": "apis/batch/v1"}).get(resource, "api/v1")
         return f"/{group}/namespaces/{self.namespace}/{resource}"
 
     def pause(self, seconds: float) -> None:
@@ -90,3 +91,9 @@ def install(cluster: Cluster, **values: object) -> Kubectl:
     kubectl.helm("install", RELEASE, str(CHART), "--create-namespace", *settings)
     kubectl("rollout", "status", f"deployment/{RELEASE}", "--timeout=180s")
     return kubectl
+
+
+def close_webhook(kubectl: Kubectl) -> None:
+    """A pod that slipped past a dead controller would rightly run unhealed, and so break the checks."""
+    patch = [{"op": "replace", "path": f"/webhooks/{place}/failurePolicy", "value": "Fail"} for place in (0, 1)]
+    kubectl("patch", "mutatingwebhookconfiguration", RELEASE, "--type=json", "-p", json.dumps(patch))

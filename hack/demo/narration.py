@@ -40,11 +40,11 @@ def play(kubectl: Kubectl, scene: Scene, manifest: str) -> Outcome:
     while seconds < JOB_TIMEOUT and not {"Succeeded", "Failed"} & {*printed.values()}:
         time.sleep(0.5)
         seconds = time.monotonic() - began
-        for event in kubectl.events(scene.job):
+        for event in kubectl.events(scene.job, "Job" if scene.record else "TrainingJob"):
             if event["metadata"]["name"] not in printed:
                 printed[event["metadata"]["name"]] = event["reason"]
                 _print_event(seconds, event["reason"], event["message"], warning=event["type"] == "Warning")
-    status = kubectl.get("trainingjob", scene.job).get("status", {})
+    status = kubectl.get("watchedjob" if scene.record else "trainingjob", scene.record or scene.job).get("status", {})
     if suspicion := status.get("suspicion"):
         taints = kubectl.get("node", suspicion["node"])["spec"].get("taints", [])
         listed = ", ".join(f"{each['key']}={each.get('value', '')}:{each['effect']}" for each in taints)

@@ -14,11 +14,20 @@ class Scene:
     manifest: Path
     title: str
     expected_phase: str = "Succeeded"
+    record: str = ""
+    """For a plain Job, this is the name of its WatchedJob."""
     local_only: str = ""
     """This says why the job is left out on someone's own cluster."""
 
 
 SCENES = (
+    Scene(
+        "train",
+        EXAMPLES / "indexed-job.yaml",
+        "An ordinary Job with one label has a damaged save, and overflows /dev/shm",
+        record="job-train",
+        local_only="it needs a ReadWriteMany volume",
+    ),
     Scene("pytorch", EXAMPLES / "pytorch.yaml", "A DataLoader overflows /dev/shm"),
     Scene(
         "threads",

@@ -4,19 +4,27 @@ No kubelet serves a log here, so a container's termination message stands in.
 """
 
 import asyncio
+import base64
 import json
+import secrets
+import ssl
 from datetime import UTC, datetime
 
 import pytest
 
-from hack.kubectl import CHART, eventually
+from hack.kubectl import CHART, CommandFailed, eventually
+from hack.webhooks import CONFIGURATIONS, called_on_loopback
 from tests import workloads
 from tests.integration.conftest import Controller
 from tests.integration.rights import granted
+from tests.integration.test_security import refusal_of
+from tests.jobs import apply, condition, manifest
 from tests.reads import read_json
+from tests.unit.builders import CLAIM
 from tests.workloads import EXAMPLES, LABEL, SHM, Example, make_pod, owned_by
 from trainmedic.cli.main import main
 from trainmedic.kube import paths
+from trainmedic.kube.certificates import RENEWAL_AGE, CertificateKeeper
 from trainmedic.kube.client import Client
 from trainmedic.workloads.kinds import BUILT_IN_KINDS, ApiResource
 
@@ -60,9 +68,11 @@ def controller(admin, chart_kubeconfig, tmp_path_factory):
     crds = [make_crd(each) for each in RESOURCES if each.group != "batch"]
     admin("create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": crds}))
     admin.helm("upgrade", "trainmedic", str(CHART), f"--set-json=workloads.kinds={json.dumps([ADDED_ROW])}")
-    controller = Controller(chart_kubeconfig, folder / "log").start(*FLAGS)
-    yield controller
-    controller.stop()
+    with called_on_loopback(admin) as flags:
+        controller = Controller(chart_kubeconfig, folder / "log").start(*FLAGS, *flags)
+        controller.webhook_flags = flags
+        yield controller
+        controller.stop()
     admin.helm("upgrade", "trainmedic", str(CHART), "--reset-values")
     admin("delete", "crd", *(each["metadata"]["name"] for each in crds), "--wait=false")
     log = controller.log.read_text()
@@ -199,7 +209,7 @@ def test_a_namespace_s_label_is_followed_as_it_comes_and_goes(owner, kubectl, ex
 
     kubectl("label", "namespace", kubectl.namespace, f"{LABEL}=Heal")
     owner.until_running("job/train")
-    assert "nothing is healed" in explain("job/train")
+    assert "first has no supervisor" in " ".join(explain("job/train").split())
     owner.fail(first)
     owner.until_failures("job/train")
     kubectl("label", "namespace", kubectl.namespace, f"{LABEL}-")
@@ -219,7 +229,7 @@ def test_a_killed_controller_s_successor_records_nothing_twice_and_a_new_job_sta
     owner.until_running("job/train")
     controller.kill()
     owner.fail(second, "RuntimeError: can't start new thread")
-    controller.start(*FLAGS)
+    controller.start(*FLAGS, *controller.webhook_flags)
     status = owner.until_failures("job/train", 2)
 
     assert [each["pod"] for each in status["incidents"]] == ["first", "second"]
@@ -234,6 +244,152 @@ def test_a_killed_controller_s_successor_records_nothing_twice_and_a_new_job_sta
     assert not owner.until_running("job/train").get("incidents")
     owner.delete(again)
     eventually(lambda: not owner.records() and kubectl.namespace not in controller.fetch("metrics"))
+
+
+def healed(body):
+    return json.loads(json.dumps(body).replace('"Observe"', '"Heal"'))
+
+
+def submit(owner, example):
+    """Returns the example's pods, as they were admitted."""
+    objects = []
+    for position, body in example.objects:
+        objects.append(owner.create(healed(body), None if position is None else objects[position]))
+    return [
+        owner.create(healed(make_pod(name, labels, container)), objects[position])
+        for name, (position, labels, container) in example.pods.items()
+    ]
+
+
+def list_injected(pod):
+    return [each["name"] for each in pod["spec"].get("initContainers", [])]
+
+
+@pytest.mark.parametrize("kind", ["JobSet", "TrainJob", "PyTorchJob", "Volcano"])
+def test_each_kind_that_can_be_healed_gets_the_supervisor_and_is_taken_over(owner, kind):
+    pods = submit(owner, EXAMPLES[kind])
+    owner.until(EXAMPLES[kind].job, lambda status: status["ledger"].get("isHealing"))
+
+    assert list(map(list_injected, pods)) == [["trainmedic-supervisor"]] * 2
+    assert (
+        len({tuple(pod["metadata"]["labels"][f"trainmedic.io/{key}"] for key in ("role", "index")) for pod in pods})
+        == 2
+    )
+    owner.until(EXAMPLES[kind].job, lambda status: condition(status)["reason"] == "Starting")
+
+
+def test_a_kind_that_cannot_be_healed_is_left_as_it_is(owner):
+    pods = submit(owner, EXAMPLES["MPIJob"])
+    status = owner.until("mpijob/train", lambda status: status.get("conditions"))
+
+    assert (list(map(list_injected, pods)), condition(status, "Healed")["reason"]) == ([[], []], "NotSupported")
+
+
+def saving_job(owner, name):
+    pod = healed(workloads.template(volumes=[CLAIM]))
+    pod["metadata"]["annotations"] = {"trainmedic.io/checkpoint-path": "/data"}
+    pod["spec"]["containers"][0] |= {
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        "resources": {"limits": {"memory": "1Gi"}},
+    }
+    job = owner.create(workloads.job(name, pod, managedBy="example.com/test"))
+    return owner.create({"apiVersion": "v1", "kind": "Pod", **pod, "metadata": pod["metadata"] | {"name": name}}, job)
+
+
+def test_the_webhook_adds_nothing_that_the_namespace_would_refuse(owner, kubectl):
+    assert list_injected(saving_job(owner, "free")) == ["trainmedic-supervisor", "trainmedic-sidecar"]
+    least = {"limits": [{"type": "Container", "min": {"memory": "512Mi"}}]}
+    kubectl.apply(workloads.make("v1", "LimitRange", "least", least))
+    eventually(lambda: list_injected(saving_job(owner, f"bounded-{secrets.token_hex(3)}")) == ["trainmedic-supervisor"])
+
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    only_here = {"matchLabels": {"kubernetes.io/metadata.name": kubectl.namespace}}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": only_here},
+        "validations": [{"expression": "!has(object.spec.initContainers)", "message": "no init containers here"}],
+    }
+    binding, group = {"policyName": kubectl.namespace, "validationActions": ["Deny"]}, "admissionregistration.k8s.io/v1"
+    kubectl.apply(workloads.make(group, "ValidatingAdmissionPolicy", kubectl.namespace, policy))
+    kubectl.apply(workloads.make(group, "ValidatingAdmissionPolicyBinding", kubectl.namespace, binding))
+    trial = unlabelled_pod("trial")
+    trial["spec"]["initContainers"] = [trial["spec"]["containers"][0] | {"name": "first"}]
+    eventually(lambda: refusal_of(kubectl, "create", "--filename=-", stdin=json.dumps(trial)))
+
+    assert list_injected(saving_job(owner, "refused")) == []
+    status = owner.until("job/refused", lambda status: status.get("conditions"))
+    assert "no init containers here" in condition(status, "Healed")["message"]
+
+
+def test_a_training_job_that_could_never_run_is_refused_and_one_that_slipped_past_can_be_edited(controller, kubectl):
+    mistyped = manifest(trainer={"imagePullPolicy": "Sometimes"})
+    with pytest.raises(CommandFailed, match=r"spec\.template\.spec\.containers\[0\]\.imagePullPolicy"):
+        apply(kubectl, mistyped)
+    controller.stop()
+    job = apply(kubectl, mistyped)
+    controller.start(*FLAGS, *controller.webhook_flags)
+
+    job.edit("/spec/replicas", 2)
+    eventually(lambda: "InvalidSpec" in job.reasons())
+    with pytest.raises(CommandFailed, match=r"spec\.checkpoint\.path"):
+        job.edit("/spec/checkpoint", {"path": "/nowhere"})
+
+
+def test_the_controller_may_change_nothing_of_its_webhooks_but_whom_they_trust(admin, controller):
+    def refusal(path, value):
+        patch = json.dumps([{"op": "add", "path": f"/webhooks/0/{path}", "value": value}])
+        return refusal_of(
+            admin,
+            "patch",
+            CONFIGURATIONS[0],
+            "--type=json",
+            "-p",
+            patch,
+            "--as=system:serviceaccount:default:trainmedic",
+        )
+
+    assert refusal("clientConfig/caBundle", "AAAA") == ""
+    for path, value in {
+        "objectSelector": {},
+        "rules/0/resources": ["secrets"],
+        "clientConfig/url": "https://127.0.0.1:1",
+    }.items():
+        assert "may change only a caBundle" in refusal(path, value)
+
+
+def test_the_certificate_is_renewed_without_a_gap_and_put_back_when_it_is_removed(admin, owner):
+    (path, _), name = paths.webhook_configurations("renewed"), "mutatingwebhookconfiguration/renewed"
+    hook = {
+        "name": "a.b.c",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    body = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+    admin.apply(body | {"metadata": {"name": "renewed"}, "webhooks": [hook]})
+    keeper, other = (CertificateKeeper(owner.client, "127.0.0.1", [path]) for _ in range(2))
+
+    async def check(moment):
+        """Returns the certificate that a client which trusts the bundle is then served."""
+        await keeper.check(moment)
+        bundle = (await owner.client.get(path))["webhooks"][0]["clientConfig"]["caBundle"]
+        trusting = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
+        trusting.verify_flags = 0x200000  # OpenSSL is not to check the time, which the test has moved on.
+        async with await asyncio.start_server(
+            lambda _, writer: writer.close(), "127.0.0.1", ssl=keeper.context
+        ) as server:
+            writer = (await asyncio.open_connection(*server.sockets[0].getsockname(), ssl=trusting))[1]
+            writer.close()
+            return writer.get_extra_info("peercert")["serialNumber"]
+
+    now = datetime.now(UTC)
+    first = owner.run(check(now))
+    owner.run(other.check(now))
+    assert owner.run(check(now + RENEWAL_AGE)) == first
+    second = owner.run(check(now + RENEWAL_AGE))
+    admin("patch", name, "--type=json", "-p", '[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]')
+
+    assert first != second == owner.run(check(now + RENEWAL_AGE))
+    admin("delete", name)
 
 
 def test_workloads_are_only_read_and_their_records_are_not_a_tenant_s_to_write(admin, kubectl, controller):

@@ -1,6 +1,6 @@
 """The admission webhook: it changes the pods of workloads that are healed, and refuses a TrainingJob that cannot run.
 
-It fails open. The API server ignores a webhook that is out of reach, and whatever goes wrong here admits the object.
+It fails open: the chart has the API server admit the object if the webhook is out of reach, or answers with an error.
 """
 
 import base64
@@ -84,7 +84,9 @@ async def _answer(review: Callable[[Json], Awaitable[Json]], request: web.Reques
     try:
         response |= await review(asked)
     except API_FAILURES as error:
-        log.warning("Admitting an object as it is, since %s", describe_without_reply(error))
+        log.warning("Cannot review an object: %s", describe_without_reply(error))
+        raise web.HTTPServiceUnavailable from None
     except Exception as error:
-        log.error("Admitting an object as it is", exc_info=strip_message(error))
+        log.error("Cannot review an object", exc_info=strip_message(error))
+        raise web.HTTPInternalServerError from None
     return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

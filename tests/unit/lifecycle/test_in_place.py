@@ -373,7 +373,7 @@ def test_a_kept_pod_that_does_not_start_costs_no_budget(trouble):
     if trouble == "ended":
         driver.end_container(driver.workers[0], 1)
 
-    assert runs(driver.wait(30), 3)
+    assert runs(driver.wait(5).wait(25), 3)
     assert (len(driver.status.incidents), driver.status.history[1].outcome) == (1, "Withdrawn")
 
 

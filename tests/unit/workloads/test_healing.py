@@ -12,6 +12,7 @@ from tests.unit.lifecycle.driver import good
 from tests.unit.workloads.healed import INDEX, SAVING, Healed, indexed, template
 from tests.unit.workloads.owner import BUG, ECC, THREADS
 from tests.workloads import SHM
+from trainmedic.api.core import Pod
 from trainmedic.api.status import Overrides, Remembered
 from trainmedic.checkpoints.reports import VerifierReport
 from trainmedic.lifecycle.ports import Refusal
@@ -59,7 +60,7 @@ def test_a_larger_shared_memory_comes_with_the_owners_next_pods():
 def test_pods_that_the_owner_would_not_replace_exit_with_their_logs():
     owner = running(backoffLimit=1).crash(SHM)
 
-    assert (owner.state, len(owner.pods)) == (("Failed", "WorkloadFailed"), 2)
+    assert (owner.state, owner.status.incidents[0].pod in owner.pods) == (("Failed", "WorkloadFailed"), True)
     assert "leaves no room to replace 2 of its pods" in told(owner, "BackoffLimitReached")[0]
 
 
@@ -181,6 +182,13 @@ def test_pods_do_not_wait_for_ever_for_an_owner_that_makes_no_more():
     assert (owner.state, owner.classes, len(owner.gang)) == (("Healing", "AwaitingRestart"), ["Preempted"], 1)
 
     assert (owner.wait(200).gang, owner.healed[0], owner.classes) == ([], "PodMissing", ["Preempted"])
+
+
+def test_pods_whose_logs_cannot_be_read_are_not_held_for_ever(monkeypatch):
+    monkeypatch.setattr(Pod, "with_report", lambda pod, _: pod)
+    owner = Healed().wait(150)
+
+    assert (owner.training, owner.healed[0]) == ([None, None], "LogUnreadable")
 
 
 def test_a_pod_that_slipped_past_the_webhook_is_noticed_and_its_peers_run_as_written():

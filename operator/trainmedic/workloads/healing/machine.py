@@ -67,7 +67,7 @@ def _notice_own_failure(run: HealRun) -> None:
 def _find_released_pod(run: HealRun) -> tuple[str, str] | None:
     def is_released(pod: Pod) -> bool:
         is_seen_to_run = pod.report is not None and not pod.report.number and not run.find_member(pod)
-        return not (pod.order and pod.order.hold) or is_seen_to_run or bool(pod.report and pod.report.is_released)
+        return is_seen_to_run or bool(pod.order and not pod.order.hold) or bool(pod.report and pod.report.is_released)
 
     if pod := next(filter(is_released, run.trainer_pods), None):
         return NOT_INJECTED, f"{pod.name} got no order in time, and runs as it was written"
@@ -161,13 +161,16 @@ def _wait_for_gang(run: HealRun) -> bool:
     pods = [pod for pod in places.values() if pod]
     missing = [place for place, pod in places.items() if pod is None or pod.main.waiting_reason.startswith("CrashLoop")]
     slow = [pod for pod in pods if not (pod.is_holding and pod.main.running)]
-    since = (run.ledger.waiting_since or run.now) if len(slow) < len(pods) and (slow or missing) else None
+    started = [pod for pod in pods if pod.main.running]
+    since = (run.ledger.waiting_since or run.now) if started and (slow or missing) else None
     run.update_ledger(waiting_since=since)
     timeout = since and since + (MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT)
     is_overdue = timeout is not None and timeout <= run.now
-    if pods and not missing and (is_overdue or not slow):
+    if is_overdue and not any(pod.report for pod in started):
+        _hand_back(run, "LogUnreadable", f"the log of {started[0].name} cannot be read")
+    elif pods and not missing and (is_overdue or not slow):
         return False
-    if is_overdue:
+    elif is_overdue:
         _hand_back(run, "PodMissing", f"it has not made a pod for {missing[0].role} {missing[0].index}")
     elif missing or not pods:
         what = f"make a pod for {missing[0].role} {missing[0].index}" if missing else "end"
