@@ -135,10 +135,26 @@ def test_as_argo_cd_renders_it_the_crds_are_there_and_never_deleted(render):
 
 
 def test_what_is_optional_can_be_left_out(render):
-    objects = render("{replicas: 1, crds: {install: false}, rbac: {aggregate: false}}")
+    objects = render("{replicas: 1, crds: {install: false}, rbac: {aggregate: false}, webhook: {enabled: false}}")
 
     assert [name for name in objects if name.startswith(("PodDisruption", "CustomResource", "NetworkPolicy"))] == []
-    assert "aggregate-to" not in json.dumps(objects)
+    assert not re.findall("(?i)aggregate-to|webhookconfiguration|--webhook", json.dumps(objects))
+
+
+def test_job_defaults_become_the_crds_defaults_and_reach_the_controller(admin, render):
+    healing = {"maxRestarts": 0, "remember": False, "limits": {"memory": "9Gi"}, "hang": {"progressPattern": "(.)$"}}
+    objects = render(json.dumps({"jobDefaults": {"healing": healing}}))
+    crd = objects["CustomResourceDefinition/trainingjobs.trainmedic.io"]
+    fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["healing"]
+    fields, limits = fields["properties"], fields["properties"]["limits"]["properties"]
+
+    assert [fields[name]["default"] for name in ("maxRestarts", "remember", "mode")] == [0, False, "Heal"]
+    assert [limits[name]["default"] for name in ("memory", "sharedMemory")] == ["9Gi", "64Gi"]
+    (flag,) = (each for each in flags_of(objects) if each.startswith("--job-defaults="))
+    assert json.loads(flag.partition("=")[2].replace("$$", "$")) == {"healing": healing}
+    accept(admin, crd)
+    with pytest.raises(CommandFailed, match="must own it"):
+        render("{jobDefaults: {healing: {maxRestarts: 1}}, crds: {install: false}}")
 
 
 def test_labels_and_annotations_are_added_and_replace_none_of_the_charts(render):
@@ -158,10 +174,10 @@ def test_network_policies_admit_only_those_named(admin, render):
     objects = render(json.dumps({"networkPolicy": {"enabled": True, "metricsFrom": peers, "apiServer": server}}))
     controller, agent = objects["NetworkPolicy/trainmedic"], objects["NetworkPolicy/trainmedic-agent"]
 
-    for_supervisors = {"ports": [{"protocol": "TCP", "port": "notify"}]}
-    assert (closed["ingress"], "ingress" in agent["spec"]) == ([for_supervisors], False)
+    for_anyone = [{"ports": [{"protocol": "TCP", "port": port}]} for port in ("notify", "webhook")]
+    assert (closed["ingress"], "ingress" in agent["spec"]) == (for_anyone, False)
     assert controller["spec"]["ingress"] == [
-        for_supervisors,
+        *for_anyone,
         {"from": peers, "ports": [{"protocol": "TCP", "port": "metrics"}]},
     ]
     for policy, owner in ((controller, "Deployment/trainmedic"), (agent, "DaemonSet/trainmedic-agent")):
