@@ -131,6 +131,17 @@ def test_a_failure_that_ends_the_workload_is_still_diagnosed():
     assert (owner.state, owner.classes) == (("Failed", "WorkloadFailed"), ["HostOutOfMemory"])
 
 
+def test_pods_that_are_deleted_just_before_the_owner_gives_up_were_not_preempted():
+    ended, preempted = running(), running()
+    for owner in (ended, preempted):
+        owner.is_idle = True
+        owner.take_away(*owner.gang).settle()
+    ended.say("Failed", reason="DeadlineExceeded")
+
+    assert (ended.wait(30).state, ended.classes) == (("Failed", "DeadlineExceeded"), [])
+    assert preempted.wait(30).classes == ["Preempted"]
+
+
 def test_no_memory_is_added_to_what_a_queue_has_admitted():
     body = indexed(pod=template(trainer=limits(memory="1Gi")))
     body["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}

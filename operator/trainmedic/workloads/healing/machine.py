@@ -26,6 +26,7 @@ MISSING_POD_TIMEOUT = timedelta(minutes=10)
 # This is longer than a helper pod takes to give up its wishes about nodes.
 BLOCKED_TIMEOUT = timedelta(minutes=3)
 OWN_IMAGE_TIMEOUT = timedelta(minutes=2)
+VERDICT_TIMEOUT = timedelta(seconds=5)
 _BLOCKED = (Reason.POD_REFUSED, Reason.UNSCHEDULABLE, Reason.START_FAILURE, Reason.CHECKPOINT_FOLDER_IN_USE)
 
 
@@ -104,6 +105,8 @@ async def _heal(run: HealRun) -> None:
     if run.workload.state.phase in FINISHED_PHASES:
         await _follow_owner_to_its_end(run)
         return
+    if _wait_for_verdict(run):
+        return
     is_between = state_of(run.job) in BETWEEN_ATTEMPTS and not run.spec.suspend
     _take_remembered_remedies(run)
     if is_between and run.status.recovery and not list_writers(run) and _wait_for_gang(run):
@@ -115,6 +118,16 @@ async def _heal(run: HealRun) -> None:
         _bound_the_wait(run)
     elif state_of(run.job) in (State.STARTING, State.RUNNING) and (pod := _find_pod_in_finished_place(run)):
         withdraw(run, f"The {run.kind_name} has made {pod.name} in place of a pod that had finished")
+
+
+def _wait_for_verdict(run: HealRun) -> bool:
+    """A Job that has reached its limit or its deadline deletes its pods before it says so, which is no preemption."""
+    endings = run.list_endings_of_attempt() if state_of(run.job) in IN_ATTEMPT and not run.spec.suspend else []
+    if not endings or any(each.is_failure for each in endings):
+        return False
+    timeout = min(each.time for each in endings) + VERDICT_TIMEOUT
+    run.requeue(timeout)
+    return run.now < timeout
 
 
 async def _advance(run: HealRun) -> None:

@@ -48,13 +48,16 @@ class HealRun(WorkloadRun):
             return pod
         return replace(pod, owner_uid=self.metadata.uid, trainer=pod.supervised_container)
 
-    def _list_earlier_views(self, pods: dict[str, Pod]) -> Iterator[Pod]:
-        endings = [
+    def list_endings_of_attempt(self) -> list[Ending]:
+        return [
             each
             for member in self.workload.members
             for each in member.endings
             if member.pod.uid in self._places and each.id not in self.ledger.recorded
         ]
+
+    def _list_earlier_views(self, pods: dict[str, Pod]) -> Iterator[Pod]:
+        endings = self.list_endings_of_attempt()
         failures = {each.pod.uid: each for each in reversed(endings) if each.container}
         first = min((each.order for each in failures.values()), default=None)
         for each in endings:
