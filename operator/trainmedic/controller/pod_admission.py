@@ -55,10 +55,10 @@ class PodAdmission:
     _kept: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict)
 
     async def admit(self, namespace: str, pod: Json) -> Json:
-        """Returns the pod as it is to be created."""
-        if (owner := self.reader.kinds.find_first_owner(pod["metadata"])) is None:
+        """Returns the pod as it is to be created. Anyone can call, but only who may read a workload knows its UID."""
+        if (owner := self.reader.kinds.find_first_owner(pod["metadata"])) is None or not owner.uid:
             return pod
-        planned = await self._once((namespace, owner.uid or owner.name), partial(self._plan, namespace, owner))
+        planned = await self._once((namespace, owner.uid), partial(self._plan, namespace, owner))
         labels = pod["metadata"].get("labels", {})
         if planned is None or (role := planned.kind.get_role(labels)) not in planned.roles:
             return pod
