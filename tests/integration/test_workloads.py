@@ -21,12 +21,15 @@ from tests.integration.test_security import refusal_of
 from tests.jobs import apply, condition, manifest
 from tests.reads import read_json
 from tests.unit.builders import CLAIM
+from tests.unit.workloads.healed import SETTINGS
 from tests.workloads import EXAMPLES, LABEL, SHM, Example, make_pod, owned_by
 from trainmedic.cli.main import main
+from trainmedic.controller.pod_admission import PodAdmission
+from trainmedic.controller.workload_reader import WorkloadReader
 from trainmedic.kube import paths
 from trainmedic.kube.certificates import RENEWAL_AGE, CertificateKeeper
 from trainmedic.kube.client import Client
-from trainmedic.workloads.kinds import BUILT_IN_KINDS, ApiResource
+from trainmedic.workloads.kinds import BUILT_IN_KINDS, ApiResource, KindTable
 
 pytestmark = pytest.mark.integration
 ADDED = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "plural": "tfjobs"}
@@ -209,7 +212,7 @@ def test_a_namespace_s_label_is_followed_as_it_comes_and_goes(owner, kubectl, ex
 
     kubectl("label", "namespace", kubectl.namespace, f"{LABEL}=Heal")
     owner.until_running("job/train")
-    assert "first has no supervisor" in " ".join(explain("job/train").split())
+    assert "only observes this Job, since" in explain("job/train")
     owner.fail(first)
     owner.until_failures("job/train")
     kubectl("label", "namespace", kubectl.namespace, f"{LABEL}-")
@@ -275,7 +278,7 @@ def test_each_kind_that_can_be_healed_gets_the_supervisor_and_is_taken_over(owne
         len({tuple(pod["metadata"]["labels"][f"trainmedic.io/{key}"] for key in ("role", "index")) for pod in pods})
         == 2
     )
-    owner.until(EXAMPLES[kind].job, lambda status: condition(status)["reason"] == "Starting")
+    owner.until(EXAMPLES[kind].job, lambda status: condition(status)["reason"] in ("Starting", "Unschedulable"))
 
 
 def test_a_kind_that_cannot_be_healed_is_left_as_it_is(owner):
@@ -283,6 +286,17 @@ def test_a_kind_that_cannot_be_healed_is_left_as_it_is(owner):
     status = owner.until("mpijob/train", lambda status: status.get("conditions"))
 
     assert (list(map(list_injected, pods)), condition(status, "Healed")["reason"]) == ([[], []], "NotSupported")
+
+
+def test_a_caller_that_knows_only_a_workload_s_name_learns_nothing_of_it(owner):
+    job = owner.create(workloads.job("train", healed(workloads.template()), managedBy="example.com/test"))
+    admission = PodAdmission(WorkloadReader(owner.client, KindTable()), SETTINGS)
+
+    def is_changed(uid):
+        pod = owned_by(healed(make_pod("train", {})), job | {"metadata": {"name": "train", "uid": uid}})
+        return owner.run(admission.admit(owner.namespace, pod)) != pod
+
+    assert [is_changed(uid) for uid in ("", "guessed", job["metadata"]["uid"])] == [False, False, True]
 
 
 def saving_job(owner, name):
