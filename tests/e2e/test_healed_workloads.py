@@ -64,8 +64,8 @@ def test_a_bug_is_left_to_the_jobs_own_limit_which_sees_the_trainers_exit_code(k
     by_limit = submit(kubectl, "limit", BUG, pod={"restartPolicy": "OnFailure"}, backoffLimit=2)
 
     status = by_policy.until_over()
-    assert (by_policy.verdict(), condition(status, "Failed")["reason"]) == (("Failed", 1), "UserError")
-    assert classes(status) == ["UserError"] * 2
+    assert (by_policy.verdict(), condition(status, "Failed")["reason"]) == (("Failed", 1), "WorkloadFailed")
+    assert classes(status) == ["UserError"]
     assert (by_limit.verdict()[0], set(classes(by_limit.until_over()))) == ("Failed", {"UserError"})
 
 

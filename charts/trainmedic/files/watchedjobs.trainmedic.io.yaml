@@ -160,6 +160,18 @@ spec:
                         maximum: 1024
                         minimum: 1
                         type: integer
+                  resumeArgs:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: The arguments that make each role's trainer resume.
+                    type: object
+                  finalExitCodes:
+                    description: The exit codes for which the workload's own podFailurePolicy allows no retry.
+                    items:
+                      type: integer
+                    type: array
                   healing:
                     default: {}
                     description: The chart's jobDefaults, with what the annotation trainmedic.io/spec changes.
@@ -1688,6 +1700,10 @@ spec:
                     type: string
                   blockedSince:
                     description: When the next attempt began to wait for a helper pod that cannot start.
+                    format: date-time
+                    type: string
+                  heldUpSince:
+                    description: When a container of trainmedic's was first seen to keep a trainer from starting.
                     format: date-time
                     type: string
                   leftOut:

@@ -290,5 +290,8 @@ class TrainingJob(Model):
     """What trainmedic has seen and done. Only trainmedic writes it."""
 
     def list_roles_like(self, role: str) -> list[str]:
-        """Lists the roles that share this one's remedies and resume arguments."""
+        """Lists the roles that share this one's remedies."""
         return [role]
+
+    def get_resume_args(self, role: str) -> list[str]:
+        return self.spec.checkpoint.resume_args if self.spec.checkpoint and role == WORKER else []

@@ -68,6 +68,10 @@ class HealingPlan(Model):
     """The role whose success is the workload's. Without one, every role must succeed."""
     checkpoint: CheckpointSpec | None = None
     """Where and how the workload saves, from its annotations."""
+    resume_args: dict[str, list[str]] = Field(default_factory=dict)
+    """The arguments that make each role's trainer resume."""
+    final_exit_codes: list[int] = Field(default_factory=list)
+    """The exit codes for which the workload's own podFailurePolicy allows no retry."""
     healing: HealingSpec = HealingSpec()
     """The chart's jobDefaults, with what the annotation trainmedic.io/spec changes."""
     is_queued: bool = False
@@ -121,6 +125,8 @@ class Ledger(Model):
     """When the next attempt began to wait for a pod of the gang."""
     blocked_since: Time | None = None
     """When the next attempt began to wait for a helper pod that cannot start."""
+    held_up_since: Time | None = None
+    """When a container of trainmedic's was first seen to keep a trainer from starting."""
     left_out: str | None = None
     """Why the webhook leaves this workload's pods alone from now on."""
     recorded: list[str] = Field(default_factory=list)
@@ -161,6 +167,10 @@ class WorkloadJob(TrainingJob):
         templates = self.spec.read_templates()
         trainers = {name: (each.trainer, each.shared_memory_volume) for name, each in templates.items()}
         return [name for name, trainer in trainers.items() if trainer == trainers.get(role)]
+
+    def get_resume_args(self, role: str) -> list[str]:
+        by_role = self.watched.plan.resume_args if self.watched.plan else {}
+        return next((each for name, each in by_role.items() if self.watched.get_job_role(name) == role), [])
 
 
 def as_training_job(record: WatchedJob, *, only_observed: bool = False) -> WorkloadJob:

@@ -49,8 +49,10 @@ async def observe_gang(run: JobRun) -> GangPods:
         pods = {each: _with_start_failure(pod, events.get(pod.uid, []), run.now) for each, pod in pods.items()}
         pods |= {each: _with_kill(pods[each], events.get(pods[each].uid, [])) for each in exited}
     if exited := [each for each in exited if _has_exited_cleanly(pods[each])]:
-        is_fatal = await run.cluster.has_fatal_ends([as_log_target(run, pods[each]) for each in exited])
-        succeeded |= {each for each in exited if not is_fatal[pods[each].name]}
+        # An owner never runs a pod again that has exited 0, whatever its log says.
+        targets = [as_log_target(run, pods[each]) for each in exited if run.makes_pods]
+        is_fatal = await run.cluster.has_fatal_ends(targets)
+        succeeded |= {each for each in exited if not is_fatal.get(pods[each].name)}
 
     active = [pod for each, pod in pods.items() if each not in succeeded]
     absent = [each for each in replicas if each not in pods and each not in succeeded]

@@ -84,6 +84,7 @@ def order_to_hold(run: JobRun, pods: Sequence[Pod]) -> None:
     """A pod that is not told again would exit, so that it does not hold its GPUs for ever if trainmedic has gone."""
     for pod in pods:
         order, has_answered = pod.order, is_idle(run, pod) or _is_stopping(pod)
+        is_first = order is not None and order.action is Action.RUN
         if order and order.action is Action.HOLD:
             is_stale = pod.is_spare and pod.attempt != run.status.attempt
             if _is_due(run, order, RENEW_INTERVAL if has_answered else REPEAT_INTERVAL) or is_stale:
@@ -93,7 +94,7 @@ def order_to_hold(run: JobRun, pods: Sequence[Pod]) -> None:
                     replace(order, renewed=int(run.now.timestamp()), hold=HOLD_SECONDS, address=_get_address(run)),
                 )
             run.requeue(get_answer_deadline(run, pod))
-        elif order and is_idle(run, pod) and run.now < (due := _get_time_of_failure(run) + FIRST_HOLD_DELAY):
+        elif is_first and is_idle(run, pod) and run.now < (due := _get_time_of_failure(run) + FIRST_HOLD_DELAY):
             run.requeue(due)
         else:
             _give(run, pod, _build_order(run, Action.HOLD, get_last_ordered(run, pod), pod.role))

@@ -10,11 +10,12 @@ import re
 from pathlib import PurePosixPath
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import ATTEMPT_LABEL, INDEX_LABEL, WORKER
+from trainmedic.api.constants import ATTEMPT_LABEL, INDEX_LABEL
 from trainmedic.api.core import ReplicaId
 from trainmedic.api.pod_template import Container, Template
 from trainmedic.api.status import Overrides, TrainingJobStatus
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import is_workload
 from trainmedic.manifests.rendezvous import list_rendezvous_variables
 from trainmedic.supervisor.launch import list_references
 from trainmedic.supervisor.messages import Fallback, Launch
@@ -45,8 +46,7 @@ def list_replica_labels(status: TrainingJobStatus, replica: ReplicaId) -> dict[s
 
 
 def get_resume_args(job: TrainingJob, role: str) -> list[str]:
-    is_given = job.status.checkpoint and role in job.list_roles_like(WORKER)
-    return job.spec.checkpoint.resume_args if is_given and job.spec.checkpoint else []
+    return job.get_resume_args(role) if job.status.checkpoint else []
 
 
 def render_launch(job: TrainingJob, template: Template, replica: ReplicaId) -> Launch:
@@ -55,6 +55,11 @@ def render_launch(job: TrainingJob, template: Template, replica: ReplicaId) -> L
     taken = {variable.name for variable in trainer.env} | forced.keys()
     offered = list_offered_variables(job, template, replica)
     variables, fallbacks = [(name, value) for name, value in offered.items() if name not in taken], []
+    if is_workload(job.metadata.name):
+        # It was written without trainmedic, so its image or `envFrom` may give such a name a value of its own.
+        blank = [name for name, value in variables if not value and job.spec.checkpoint]
+        fallbacks = list(map(Fallback, blank))
+        variables = [(name, value or f"$({name})") for name, value in variables if value or name in blank]
     for name, value in forced.items():
         if fallback := find_fallback(trainer, name, value):
             fallbacks.append(fallback)

@@ -211,6 +211,8 @@ class Healed(Owner):
     def _play_supervisor(self, name, annotations):
         text, last = annotations[ORDER_ANNOTATION], self.truth[name]
         order = Order.decode(text)
+        if text != self.has_exited[name]:
+            self.has_exited[name] = None
         if self.held_since.get(name, ("",))[0] != (text, last):
             self.held_since[name] = (text, last), self.now
         if TASK_ANNOTATION in annotations:

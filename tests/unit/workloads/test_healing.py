@@ -12,10 +12,14 @@ from tests.unit.lifecycle.driver import good
 from tests.unit.workloads.healed import INDEX, SAVING, Healed, indexed, template
 from tests.unit.workloads.owner import BUG, ECC, THREADS
 from tests.workloads import SHM
+from trainmedic.api.base import format_time
+from trainmedic.api.constants import ORDER_ANNOTATION
 from trainmedic.api.core import Pod
 from trainmedic.api.status import Overrides, Remembered
 from trainmedic.checkpoints.reports import VerifierReport
 from trainmedic.lifecycle.ports import Refusal
+from trainmedic.supervisor.launch import build_variables
+from trainmedic.supervisor.messages import Order, TaskReport
 from trainmedic.workloads.healing.injection import Choices
 
 SEGFAULT = "Segmentation fault (core dumped)\n"
@@ -242,18 +246,112 @@ def test_a_workload_whose_checkpoints_cannot_be_verified_is_not_held_for_ever(tr
         owner.locks["rival"] = "persistentVolumeClaim:data:/run/"
 
     assert (owner.wait(150).training, owner.wait(60).training, owner.lost) == ([], [None, None], 0)
-    assert "could not be verified" in owner.healed[1]
+    assert "could not start" in owner.healed[1]
 
 
-def test_pods_in_which_trainmedics_image_cannot_start_are_made_again_without_it():
-    owner = Healed()
+def test_a_pod_that_is_stuck_terminating_does_not_hold_the_gang_for_ever():
+    owner = running()
+    stuck = owner.pods[owner.gang[1]]
+    stuck["metadata"] |= {"deletionTimestamp": format_time(owner.now), "deletionGracePeriodSeconds": 0}
+    owner._show(stuck)
+
+    assert (owner.wait(200).training, owner.wait(100).training) == ([], [None, None])
+    assert owner.healed[0] == "StuckTerminating"
+
+
+@pytest.mark.parametrize(("limit", "training", "lost"), [(2, [None, None], 2), (1, [1, 1], 0)])
+def test_pods_in_which_trainmedics_image_cannot_start_are_made_again_if_the_owner_would(limit, training, lost):
+    owner = Healed(indexed(backoffLimit=limit))
     owner.slow = {0, 1}
-    for name in owner.settle().gang:
+    for name in owner.wait(300).gang:
         waiting = {"name": "trainmedic-supervisor", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
         owner.pods[name]["status"]["initContainerStatuses"] = [waiting]
-    owner.wait(130).slow = set()
+    assert owner.wait(100).lost == 0
+    owner.wait(30).slow = set()
 
-    assert (owner.wait(10).training, owner.healed[0]) == ([None, None], "SupervisorLeftOut")
+    assert (owner.wait(10).training, owner.lost) == (training, lost)
+
+
+def test_a_sidecar_that_fails_does_not_cost_the_workload_its_last_pod():
+    async def killed(pod, _):
+        return pod.task and TaskReport(pod.task.name, 137, "")
+
+    owner = Healed(indexed(1, template(annotations=SAVING), backoffLimit=0))
+    owner.read_task_report = killed
+
+    assert (owner.wait(10).training, owner.lost) == ([None], 0)
+    assert "failed with exit code 137" in owner.healed[1]
+
+
+def test_a_doubt_about_leftover_files_does_not_cost_the_workload_more_pods_than_it_has_room_for():
+    owner = running(8)
+    for error in ("KeyError: 'x'", "ValueError: bad row"):
+        owner.crash(f'Traceback (most recent call last):\n  File "a.py", line 3, in f\n{error}\n').wait(60)
+
+    assert (owner.training, owner.lost) == ([3] * 8, 0)
+
+
+def test_an_exit_code_that_the_jobs_policy_would_not_retry_is_run_only_once():
+    rules = [
+        {"action": "Count", "onExitCodes": {"operator": "In", "values": [1]}},
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [7]}},
+    ]
+    owner = running(1, podFailurePolicy={"rules": rules}, backoffLimit=0).crash(THREADS)
+    assert owner.training == [2]
+
+    assert (owner.crash(code=42).wait(60).state, owner.status.attempt) == (("Failed", "WorkloadFailed"), 2)
+    assert "no retry after exit code 42" in told(owner, "LeftToOwner")[0]
+    assert len(told(owner, "Remedy")) == 1
+
+
+def test_a_rank_that_exits_0_after_a_traceback_has_finished_since_its_owner_says_so():
+    owner = running()
+    owner.logs[owner.gang[1], False] += BUG
+
+    assert (owner.finish(1).wait(60).training, owner.classes) == ([1], [])
+
+
+def test_a_container_that_is_restarted_after_a_stop_is_told_again_and_never_starts_from_zero():
+    owner = running(1, template(annotations=SAVING, restartPolicy="OnFailure"), backoffLimit=3)
+    owner.verdict = VerifierReport.blocked("No checkpoint is good.")
+
+    assert (owner.crash(THREADS).wait(10).state, len(told(owner, "LeftToOwner"))) == (
+        ("Failed", "NoUsableCheckpoint"),
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("annotations", "own", "fresh", "resumed"),
+    [
+        ({}, {}, None, None),
+        ({}, {"RESUME_FROM": "/mine"}, "/mine", "/mine"),
+        (SAVING, {}, "", "/data/run/ckpt_100.pt"),
+        (SAVING, {"RESUME_FROM": "/mine"}, "/mine", "/data/run/ckpt_100.pt"),
+    ],
+)
+def test_only_a_checkpoint_replaces_a_variable_that_the_container_has(annotations, own, fresh, resumed):
+    def get_value():
+        order = Order.decode(owner.pods[owner.gang[0]]["metadata"]["annotations"][ORDER_ANNOTATION])
+        return build_variables(order.launch, own).get("RESUME_FROM")
+
+    owner = running(pod=template(annotations=annotations))
+    assert get_value() == fresh
+    owner.verdict = good(100)
+    owner.crash(THREADS)
+
+    assert get_value() == resumed
+
+
+def test_a_jobset_has_not_succeeded_while_one_of_its_roles_trains():
+    pod, role = template(annotations=SAVING), "jobset.sigs.k8s.io/replicatedjob-name"
+    jobs = [{"name": name, "template": {"spec": indexed(1, pod)["spec"]}} for name in ("leader", "worker")]
+    places = [(pod, {role: each["name"], INDEX: "0"}) for each in jobs]
+    body = workloads.make("jobset.x-k8s.io/v1alpha2", "JobSet", "train", {"replicatedJobs": jobs})
+    owner = Healed(body, places).settle()
+
+    assert owner.finish(1).wait(10).state == ("Running", "Running")
+    assert owner.finish(0).wait(10).state == ("Succeeded", "Succeeded")
 
 
 def test_what_the_webhook_has_recalled_is_recorded_and_costs_no_pod():

@@ -49,9 +49,9 @@ def volcano(**spec):
     return workloads.make("batch.volcano.sh/v1alpha1", "Job", "train", {"tasks": tasks, **spec})
 
 
-def pytorchjob(master=None, **spec):
+def pytorchjob(master=None, restart="OnFailure", **spec):
     specs = {
-        "Master": {"template": master or template("pytorch")},
+        "Master": {"template": master or template("pytorch"), "restartPolicy": restart},
         "Worker": {"replicas": 3, "template": template("pytorch")},
     }
     return workloads.make("kubeflow.org/v1", "PyTorchJob", "train", {"pytorchReplicaSpecs": specs, **spec})
@@ -70,13 +70,32 @@ def pytorchjob(master=None, **spec):
             6,
         ),
         (pytorchjob(elasticPolicy={"minReplicas": 3, "maxReplicas": 3}), {"worker": 3, "master": 1}, 2**31),
-        (volcano(minAvailable=4), {"ranks": 4}, 2**31),
+        (pytorchjob(restart="Never"), {"worker": 3, "master": 1}, 0),
+        (pytorchjob(runPolicy={"backoffLimit": 0}), {"worker": 3, "master": 1}, 0),
+        (volcano(minAvailable=4, policies=[{"event": "TaskCompleted", "action": "CompleteJob"}]), {"ranks": 4}, 2**31),
+        (volcano(policies=[{"event": "PodEvicted", "action": "RestartJob"}]), {"ranks": 4}, 2**31),
+        (volcano(policies=[{"event": "*", "action": "RestartJob"}]) | {"status": {"retryCount": 2}}, {"ranks": 4}, 0),
+        (volcano(policies=[{"events": ["PodFailed"], "action": "AbortJob"}]), {"ranks": 4}, 0),
     ],
 )
 def test_each_adapter_counts_the_gang_and_the_pods_that_its_owner_would_replace(body, replicas, room):
     watched, gang = plan(body)
 
     assert (watched.plan.replicas, gang.room) == (replicas, room)
+
+
+def test_every_role_resumes_or_is_named():
+    def assign(annotations=None, **trainer):
+        body = pytorchjob(template("pytorch", annotations, trainer))
+        body["metadata"]["annotations"] = SAVING
+        body["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]["metadata"]["annotations"] = SAVING
+        return plan(body)[0].plan.resume_args
+
+    resume = ["--resume=$(RESUME_FROM)"]
+    assert assign(env=[{"name": "WANDB_MODE", "value": "online"}]) == {"worker": resume, "master": resume}
+    assert assign({"trainmedic.io/resume-args": "[]"}, command=["serve"]) == {"worker": resume, "master": []}
+    with pytest.raises(CannotHeal, match="master runs another command than worker"):
+        assign(command=["python", "lead.py"])
 
 
 def test_a_trainjob_is_read_from_its_jobset_without_its_initializers():

@@ -1,6 +1,6 @@
 """Reads the gang that a workload's own controller will make. Any field may have any shape."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
 from trainmedic.api.base import Json
@@ -10,6 +10,7 @@ from trainmedic.workloads.reading import as_list, as_map, get_field
 
 _ANY_NUMBER = 2**31
 _DEFAULT_BACKOFF_LIMIT = 6
+_DEFAULT_MAX_RETRY = 3
 
 
 class CannotHeal(Exception):
@@ -23,6 +24,7 @@ class Gang:
     """The owner would replace this many more pods before it gave up."""
     deciding_role: str | None = None
     pods_per_job: Mapping[str, int] = field(default_factory=dict)
+    final_exit_codes: Set[int] = frozenset()
 
     def get_index(self, role: str, indexes: tuple[int, ...]) -> int:
         """A JobSet numbers its Jobs, and each Job its pods."""
@@ -39,7 +41,20 @@ def read_gang(kind: Kind, body: Json) -> Gang:
 
 def _read_job(body: Json) -> Gang:
     spec = as_map(body.get("spec"))
-    return Gang({WORKER: _count_pods(spec)}, _get_backoff_limit(spec) - _get_number(body, "status.failed", 0))
+    room = _get_backoff_limit(spec) - _get_number(body, "status.failed", 0)
+    return Gang({WORKER: _count_pods(spec)}, room, final_exit_codes=_list_final_exit_codes(spec))
+
+
+def _list_final_exit_codes(job: Json) -> set[int]:
+    """The first rule that matches a code decides. One that names another container is not about the trainer."""
+    containers = as_list(get_field(job, "template.spec.containers"))
+    names = (None, as_map(next(iter(containers), None)).get("name"))
+    actions: dict[int, object] = {}
+    for rule in map(as_map, as_list(get_field(job, "podFailurePolicy.rules"))):
+        if (match := as_map(rule.get("onExitCodes"))) and match.get("containerName") in names:
+            values, is_in = as_list(match.get("values")), match.get("operator") == "In"
+            actions = {code: rule.get("action") for code in range(1, 256) if (code in values) == is_in} | actions
+    return {code for code, action in actions.items() if action == "FailJob"}
 
 
 def _count_pods(job: Json) -> int:
@@ -71,7 +86,8 @@ def _read_jobset(body: Json) -> Gang:
     replicas = {name: count * _get_number(entries[name], "replicas", 1) for name, count in per_job.items()}
     may_restart = _get_number(body, "spec.failurePolicy.maxRestarts", 0) > _get_number(body, "status.restarts", 0)
     room = _ANY_NUMBER if may_restart else min(map(_get_backoff_limit, jobs.values()), default=0)
-    return Gang(replicas, room, pods_per_job=per_job)
+    final = {code for job in jobs.values() for code in _list_final_exit_codes(job)}
+    return Gang(replicas, room, pods_per_job=per_job, final_exit_codes=final)
 
 
 def _read_trainjob(jobset: Json) -> Gang:
@@ -82,12 +98,14 @@ def _read_trainjob(jobset: Json) -> Gang:
 
 
 def _read_pytorchjob(body: Json) -> Gang:
-    """Its controller makes a deleted pod again, and does not count that."""
+    """Its controller takes a running pod that is being deleted for one that has failed."""
     if _is_elastic(as_map(get_field(body, "spec.elasticPolicy"))):
         raise CannotHeal("its number of pods may change")
     specs = as_map(get_field(body, "spec.pytorchReplicaSpecs"))
     replicas = {name.lower(): _get_number(as_map(each), "replicas", 1) for name, each in specs.items()}
-    return Gang(replicas, deciding_role="master" if replicas.get("master") else None)
+    never_restarts = any(as_map(each).get("restartPolicy") == "Never" for each in specs.values())
+    room = 0 if never_restarts or get_field(body, "spec.runPolicy.backoffLimit") == 0 else _ANY_NUMBER
+    return Gang(replicas, room, deciding_role="master" if replicas.get("master") else None)
 
 
 def _is_elastic(policy: Json) -> bool:
@@ -103,7 +121,19 @@ def _read_volcano_job(body: Json) -> Gang:
         raise CannotHeal("its launcher starts the ranks in other pods")
     if 0 < _get_number(body, "spec.minAvailable", 0) < sum(replicas.values()):
         raise CannotHeal("its minAvailable lets it run with only some of its pods")
-    return Gang(replicas)
+    policies = (
+        as_map(each) for holder in (*tasks, body.get("spec")) for each in as_list(get_field(holder, "policies"))
+    )
+    actions = {str(each.get("action")) for each in policies if _is_about_lost_pod(each)}
+    may_retry = _get_number(body, "status.retryCount", 0) + 1 < _get_number(body, "spec.maxRetry", _DEFAULT_MAX_RETRY)
+    gives_up = any(not (may_retry and action.startswith("Restart")) for action in actions)
+    return Gang(replicas, 0 if gives_up else _ANY_NUMBER)
+
+
+def _is_about_lost_pod(policy: Json) -> bool:
+    return any(
+        each in ("PodEvicted", "PodFailed", "*") for each in (policy.get("event"), *as_list(policy.get("events")))
+    )
 
 
 def _get_number(holder: Json, path: str, default: int) -> int:

@@ -4,11 +4,12 @@ from datetime import timedelta
 
 from trainmedic.api.constants import Reason
 from trainmedic.api.core import Pod, ReplicaId
-from trainmedic.api.recovery import Recovery, Verification
+from trainmedic.api.recovery import Recovery, StopDecision, Verification
 from trainmedic.api.status import FINISHED_PHASES, Phase
-from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED
+from trainmedic.api.watchedjob import AWAITING_RESTART, HEALED, WORKLOAD_FAILED
 from trainmedic.lifecycle import machine as life_cycle
 from trainmedic.lifecycle.gang import find_pending_reason, observe_gang
+from trainmedic.lifecycle.planning import announce_plan
 from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, State, reason_of, state_of
 from trainmedic.lifecycle.states.inactive import release_and_expire
 from trainmedic.lifecycle.states.starting import withdraw
@@ -27,7 +28,13 @@ MISSING_POD_TIMEOUT = timedelta(minutes=10)
 BLOCKED_TIMEOUT = timedelta(minutes=3)
 OWN_IMAGE_TIMEOUT = timedelta(minutes=2)
 VERDICT_TIMEOUT = timedelta(seconds=5)
-_BLOCKED = (Reason.POD_REFUSED, Reason.UNSCHEDULABLE, Reason.START_FAILURE, Reason.CHECKPOINT_FOLDER_IN_USE)
+_BLOCKED = (
+    Reason.POD_REFUSED,
+    Reason.UNSCHEDULABLE,
+    Reason.START_FAILURE,
+    Reason.CHECKPOINT_FOLDER_IN_USE,
+    Reason.STUCK_TERMINATING,
+)
 
 
 async def reconcile(run: HealRun) -> None:
@@ -55,14 +62,18 @@ async def _read_reports(run: HealRun) -> None:
 
 
 def _notice_own_failure(run: HealRun) -> None:
-    for pod in run.own_pods if not run.ledger.left_out else ():
-        timeout = (pod.placed or run.now) + OWN_IMAGE_TIMEOUT
-        if pod.injection and not (pod.deleting or pod.is_terminal) and (why := find_own_wait(pod)):
-            run.requeue(timeout)
-            if timeout <= run.now:
-                run.update_ledger(left_out=f"trainmedic's own container could not start in {pod.name}: {why}"[:500])
-        elif pod.injection and (why := find_failure_of_supervisor(pod)):
-            run.update_ledger(left_out=f"the supervisor failed. {why}"[:500])
+    """Pods that the owner would not replace are left to their kubelets, which go on trying."""
+    if run.ledger.left_out:
+        return
+    held_up = [pod for pod in run.trainer_pods if find_own_wait(pod)]
+    since = (run.ledger.held_up_since or run.now) if held_up else None
+    run.update_ledger(held_up_since=since)
+    run.requeue(since and since + OWN_IMAGE_TIMEOUT)
+    if since and since + OWN_IMAGE_TIMEOUT <= run.now and len(held_up) <= run.room:
+        why = f"trainmedic's own container could not start in {held_up[0].name}: {find_own_wait(held_up[0])}"
+        run.update_ledger(left_out=why[:500])
+    if why := next(filter(None, (find_failure_of_supervisor(pod) for pod in run.own_pods if pod.injection)), ""):
+        run.update_ledger(left_out=f"the supervisor failed. {why}"[:500])
 
 
 def _find_released_pod(run: HealRun) -> tuple[str, str] | None:
@@ -131,12 +142,27 @@ def _wait_for_verdict(run: HealRun) -> bool:
 
 
 async def _advance(run: HealRun) -> None:
-    phase = run.status.phase
+    phase, incidents = run.status.phase, run.status.incidents[-1:]
     await life_cycle.advance(run)
+    if not run.stopped and incidents != run.status.incidents[-1:] and State.DIAGNOSING in run.handled:
+        _obey_failure_policy(run)
     if run.stopped:
         run.update(phase=phase)
         _leave_to_owner(run, run.stopped)
     life_cycle.show_state_in_reason(run)
+
+
+def _obey_failure_policy(run: HealRun) -> None:
+    """A restart in place would hide from the owner an exit code that it was told never to retry."""
+    ending = next((pod.main.exit for pod in run.gang_pods.active if pod.name == run.incident.pod), None)
+    if ending and run.watched.plan and ending.code in run.watched.plan.final_exit_codes:
+        stop = StopDecision(
+            reason=WORKLOAD_FAILED, message=f"Its podFailurePolicy allows no retry after exit code {ending.code}"
+        )
+        run.events[:] = [each for each in run.events if each.reason != "Remedy"]
+        run.update_incident(action=f"Stop. {stop.message}", remedy=None)
+        run.update_recovery(stop=stop)
+        announce_plan(run)
 
 
 async def _follow_owner_to_its_end(run: HealRun) -> None:
@@ -201,7 +227,7 @@ def _bound_the_wait(run: HealRun) -> None:
     run.requeue(since and since + BLOCKED_TIMEOUT)
     if since and since + BLOCKED_TIMEOUT <= run.now:
         waiting = next(each for each in run.status.conditions if each.type == "Running")
-        _hand_back(run, waiting.reason, f"its checkpoints could not be verified: {waiting.message}")
+        _hand_back(run, waiting.reason, f"its next attempt could not start: {waiting.message}")
 
 
 def _find_pod_in_finished_place(run: HealRun) -> Pod | None:

@@ -13,9 +13,10 @@ from trainmedic.api.constants import (
     RESUME_ARGS_ANNOTATION,
     SPEC_ANNOTATION,
 )
-from trainmedic.api.pod_template import SpecError
+from trainmedic.api.pod_template import SpecError, Template
 from trainmedic.api.trainingjob import CheckpointSpec, HealingMode, HealingSpec
 from trainmedic.api.watchedjob import MAX_REPLICAS, HealingPlan, WatchedJobSpec, build_healed_spec
+from trainmedic.healing.remembering import name_record
 from trainmedic.lifecycle.states.validating import read_valid_templates
 from trainmedic.manifests.supervisor import find_obstacle
 from trainmedic.workloads.healing.gangs import CannotHeal, Gang, read_gang
@@ -63,13 +64,34 @@ def add_plan(watched: WatchedJobSpec, sources: Sources, job_defaults: Json) -> t
         replicas={role.name: gang.replicas[role.name] for role in ordered},
         deciding_role=gang.deciding_role if len(ordered) > 1 else None,
         checkpoint=settings.checkpoint,
+        final_exit_codes=sorted(gang.final_exit_codes),
         healing=settings.healing,
         is_queued=_QUEUE_LABEL in labels,
     )
     others = [role for role in watched.roles if role.name not in plan.replicas]
     planned = watched.replace(plan=plan, roles=[*ordered, *others])
-    _require_restart_in_place(planned, plan)
-    return planned, gang
+    templates = _read_healable_templates(planned, plan)
+    if settings.checkpoint and settings.checkpoint.resume_args:
+        plan = plan.replace(resume_args=_assign_resume_args(settings.checkpoint, templates, metadata))
+    return planned.replace(plan=plan), gang
+
+
+def _assign_resume_args(
+    checkpoint: CheckpointSpec, templates: dict[str, Template], metadata: dict[str, Json]
+) -> dict[str, list[str]]:
+    """A master that was passed over would start from zero, and it is the rank that saves. So no role is guessed at."""
+    own = {
+        name: given.resume_args
+        for name in templates
+        if RESUME_ARGS_ANNOTATION in (annotations := as_map(metadata[name].get("annotations")))
+        and (given := _read_settings(annotations | {CHECKPOINT_PATH_ANNOTATION: checkpoint.path}, {}).checkpoint)
+    }
+    first = next(iter(own or templates))
+    for name in (each for each in templates if each not in own):
+        if name_record(templates[name]) != name_record(templates[first]):
+            advice = f"its template needs the annotation {RESUME_ARGS_ANNOTATION} too, which may be []"
+            raise CannotHeal(f"{name} runs another command than {first}, so {advice}")
+    return {name: own.get(name, checkpoint.resume_args) for name in templates}
 
 
 def _choose_roles(gang: Gang, labels: dict[str, Json]) -> list[str]:
@@ -134,7 +156,7 @@ def _name_annotation(mistake: str) -> str:
     return f"a setting is wrong: {mistake}"
 
 
-def _require_restart_in_place(watched: WatchedJobSpec, plan: HealingPlan) -> None:
+def _read_healable_templates(watched: WatchedJobSpec, plan: HealingPlan) -> dict[str, Template]:
     """Only an order can bring a checkpoint or a variable to a pod that its owner has made."""
     spec = build_healed_spec(watched, plan)
     if spec.healing.is_observing:
@@ -148,3 +170,4 @@ def _require_restart_in_place(watched: WatchedJobSpec, plan: HealingPlan) -> Non
             raise CannotHeal(obstacle.message)
         if get_field(template.source["spec"]["containers"][0], "readinessProbe"):
             raise CannotHeal("the trainer's readinessProbe would fail while it waits for its peers")
+    return dict(zip(plan.replicas, templates, strict=True))

@@ -83,7 +83,10 @@ def _find_fault_since_attempt(run: HealRun, pod: Pod) -> str:
         return ""
     if pod.name == run.incident.pod and FAILURE_POLICY[cause.failure_class].needs_new_pod and run.room > 0:
         return f"failed with {cause.failure_class}, which a new pod may cure"
-    return "may hold files that an earlier attempt has left" if find_doubt_of_leftovers(run) else ""
+    is_doubted = (
+        find_doubt_of_leftovers(run) and sum(bool(run.find_member(each)) for each in run.trainer_pods) <= run.room
+    )
+    return "may hold files that an earlier attempt has left" if is_doubted else ""
 
 
 def _describe_pod(run: HealRun, pod: Pod) -> RoleStatus:
@@ -124,7 +127,7 @@ def _record_attempt(run: HealRun) -> None:
             name=role.name,
             replicas=role.replicas,
             trainer=run.templates[role.name].trainer.name,
-            decides_success=role.decides_success,
+            decides_success=role.decides_success or not (run.watched.plan and run.watched.plan.deciding_role),
             spec_digests=digest_settings(run.templates[role.name], run.spec.healing),
             finished=[index for index in range(role.replicas) if ReplicaId(role.name, index) not in pods],
             supervised=True,

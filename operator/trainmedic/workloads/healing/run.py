@@ -9,7 +9,7 @@ from trainmedic.api.recovery import Recovery, StopDecision
 from trainmedic.api.status import Phase, TrainingJobStatus
 from trainmedic.api.watchedjob import PodRef
 from trainmedic.lifecycle.context import MAX_MESSAGE
-from trainmedic.lifecycle.state import IN_ATTEMPT, state_of
+from trainmedic.lifecycle.state import IN_ATTEMPT, WITH_HELPER, state_of
 from trainmedic.supervisor.messages import Action
 from trainmedic.util.text import sanitize
 from trainmedic.workloads.members import Ending, LogPlace
@@ -103,6 +103,10 @@ class HealRun(WorkloadRun):
         return super().can_write(pod)
 
     def replace_pods(self, pods: Sequence[Pod], why: str) -> None:
+        """A sidecar that has failed is trainmedic's own trouble, and is not worth the workload's last pod."""
+        if self.room < len(pods) and state_of(self.job) in WITH_HELPER:
+            self.update_ledger(left_out=sanitize(why[:1].lower() + why[1:], MAX_MESSAGE))
+            return
         self.update_ledger(to_delete=sorted({*self.ledger.to_delete, *(pod.uid for pod in pods)}))
         self.update_recovery(why_new_pods=sanitize(why, MAX_MESSAGE), resizing_since=None)
 
