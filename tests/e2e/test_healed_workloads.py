@@ -56,6 +56,8 @@ def test_a_restart_in_place_costs_the_job_nothing_and_brings_the_verified_checkp
         2,
     )
     assert ["1 no rank\n" in log for log in job.logs()] == [True, True]
+    first, second = (run_command(kubectl, "logs", "job/gang", "--rank=1", flag) for flag in ("--attempt=1", "--follow"))
+    assert ["can't start new thread" in first, "no rank" in first, "no rank" in second] == [True, False, True]
 
 
 def test_a_bug_is_left_to_the_jobs_own_limit_which_sees_the_trainers_exit_code(kubectl):

@@ -10,23 +10,30 @@ from http import HTTPStatus
 import aiohttp
 import click
 
-from trainmedic.api.constants import INDEX_LABEL, JOB_LABEL, ROLE_LABEL, WORKER
-from trainmedic.api.core import Pod, read_pod
+from trainmedic.api.constants import INDEX_LABEL, OWNER_LABEL, ROLE_LABEL, WORKER
+from trainmedic.api.core import Pod, ReplicaId, read_pod
 from trainmedic.api.status import FINISHED_PHASES
 from trainmedic.api.trainingjob import TrainingJob
-from trainmedic.api.watchedjob import WorkloadJob
+from trainmedic.api.watchedjob import WorkloadJob, get_owner_label
 from trainmedic.cli.cluster import (
     ClusterFlags,
     ClusterSession,
     cluster_options,
     complete_jobs,
     find_any_job,
-    find_job,
     run_on_cluster,
 )
 from trainmedic.cli.explain import read_kept_log
 from trainmedic.cli.output import UsageError, print_text
-from trainmedic.explain.logs import LineFilter, count_ranks_in_a_pod, is_of_rank, split_kept_log
+from trainmedic.explain.logs import (
+    LineFilter,
+    count_ranks_in_a_pod,
+    is_of_rank,
+    is_pod_of,
+    list_replicas_by_rank,
+    split_kept_log,
+)
+from trainmedic.explain.workloads import is_healed
 from trainmedic.kube import paths
 from trainmedic.kube.client import ApiError
 from trainmedic.util.text import sanitize
@@ -50,32 +57,34 @@ def command(name: str, attempt: int | None, rank: int | None, follow: bool, flag
 
 async def _print_logs(cluster: ClusterSession, name: str, attempt: int | None, rank: int | None, follow: bool) -> None:
     job = await find_any_job(cluster, name)
-    if isinstance(job, WorkloadJob):
+    if isinstance(job, WorkloadJob) and not is_healed(job):
         if follow or rank is not None:
-            raise UsageError(f"only the kept logs of {job.metadata.name} are shown: for a pod's own, use kubectl logs")
-        await _print_kept_log(cluster, name, attempt, 0, None)
+            raise UsageError(f"{job.metadata.name} is only observed, so for a pod's own log use kubectl logs")
+        await _print_kept_log(cluster, name, attempt, None, None)
         return
-    ranks_in_a_pod = count_ranks_in_a_pod(job)
-    if rank is not None and rank >= (ranks := job.spec.replicas * ranks_in_a_pod):
+    ranks_in_a_pod, replicas = count_ranks_in_a_pod(job), list_replicas_by_rank(job)
+    if rank is not None and rank >= (ranks := len(replicas) * ranks_in_a_pod):
         raise UsageError(f"{job.metadata.name} has the ranks 0 to {ranks - 1}")
     if attempt and attempt > job.status.attempt:
         raise UsageError(f"{job.metadata.name} has not got as far as attempt {attempt}")
-    printer = _Printer(cluster, (rank or 0) // ranks_in_a_pod, attempt, rank)
+    printer = _Printer(cluster, replicas[(rank or 0) // ranks_in_a_pod], attempt, rank)
     while follow and job.status.phase not in FINISHED_PHASES:
         # A stream is cut after a while, and a pod may go at any time.
         with suppress(TimeoutError, aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
             await printer.print_pods(job, follow=True)
         await asyncio.sleep(_POLL_SECONDS)
-        job = await find_job(cluster, name)
+        job = await find_any_job(cluster, name)
     await printer.print_pods(job, follow=False)
     if not printer.has_found_log:
-        await _print_kept_log(cluster, name, attempt, printer.index, rank)
+        await _print_kept_log(
+            cluster, name, attempt, None if isinstance(job, WorkloadJob) else printer.replica.index, rank
+        )
 
 
 @dataclass
 class _Printer:
     cluster: ClusterSession
-    index: int
+    replica: ReplicaId
     attempt: int | None
     rank: int | None
     _printed_until: dict[str, bytes] = field(default_factory=dict)
@@ -86,11 +95,13 @@ class _Printer:
 
     async def print_pods(self, job: TrainingJob, *, follow: bool) -> None:
         """A rank has two pods while the one that failed is kept beside its replacement."""
-        selector = f"{JOB_LABEL}={job.metadata.name},{ROLE_LABEL}={WORKER},{INDEX_LABEL}={self.index}"
+        role, index = self.replica.role, self.replica.index
+        selector = f"{OWNER_LABEL}={get_owner_label(job.metadata.name)},{ROLE_LABEL}={role},{INDEX_LABEL}={index}"
         pods = [read_pod(body) async for body in self.cluster.client.list(paths.pods(self.cluster.namespace), selector)]
-        for pod in sorted(pods, key=lambda each: each.attempt or 0):
-            container = job.status.gang.trainer if job.status.gang else ""
-            if pod.owner_uid == job.metadata.uid and pod.container(container).has_started:
+        status = job.status.gang.get_role(role) if job.status.gang else None
+        for pod in sorted(pods, key=lambda each: each.attempt or job.status.attempt + 1):
+            container = status.trainer if status else ""
+            if is_pod_of(job, pod) and pod.container(container).has_started:
                 try:
                     await self._print_pod(pod, container, follow=follow)
                 except ApiError as error:  # The pod is gone, or its node is.
@@ -125,14 +136,16 @@ class _Printer:
 
 
 async def _print_kept_log(
-    cluster: ClusterSession, name: str, attempt: int | None, index: int, rank: int | None
+    cluster: ClusterSession, name: str, attempt: int | None, index: int | None, rank: int | None
 ) -> None:
+    """Without an `index`, a pod's name does not show its rank."""
     incident, log = await read_kept_log(cluster, name, attempt)
     parts = split_kept_log(log, incident.pod)
     wanted = {pod: text for pod, text in parts.items() if rank is None or pod.split("-")[-3:-1] == [WORKER, str(index)]}
     if not wanted:
         raise UsageError(
             f"the pod of rank {rank} is gone, and attempt {incident.attempt} kept only the log of {', '.join(parts)}"
+            ". Leave out --rank to read that"
         )
     for pod, text in wanted.items():
         print(sanitize(f"==> {pod}: the kept end of attempt {incident.attempt} <=="), file=sys.stderr, flush=True)

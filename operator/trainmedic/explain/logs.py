@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 from trainmedic.api.constants import WORKER
+from trainmedic.api.core import Pod, ReplicaId
 from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.watchedjob import WorkloadJob
 from trainmedic.diagnosis.logs.lines import strip_escapes
 from trainmedic.supervisor.messages import parse_report
 from trainmedic.util.text import sanitize
@@ -16,6 +18,19 @@ _RANK = re.compile(r"\[rank(\d+)\]")
 def count_ranks_in_a_pod(job: TrainingJob) -> int:
     template = job.spec.read_templates().get(WORKER)
     return template.processes(job.spec.processes_per_pod) if template else 1
+
+
+def list_replicas_by_rank(job: TrainingJob) -> list[ReplicaId]:
+    """A PyTorchJob's master comes before its workers."""
+    leaders = [role for role in job.spec.roles if role.decides_success and isinstance(job, WorkloadJob)]
+    return [ReplicaId(role.name, index) for role in (*leaders, job.spec.all_roles[0]) for index in range(role.replicas)]
+
+
+def is_pod_of(job: TrainingJob, pod: Pod) -> bool:
+    """An earlier job of the same name may have left pods."""
+    if isinstance(job, WorkloadJob):
+        return pod.injection is not None and pod.injection.workload_uid == job.watched.workload.uid
+    return pod.owner_uid == job.metadata.uid
 
 
 def split_kept_log(log: str, culprit: str) -> dict[str, str]:

@@ -17,6 +17,7 @@ from trainmedic.api.constants import ORDER_ANNOTATION
 from trainmedic.api.core import Pod
 from trainmedic.api.status import Overrides, Remembered
 from trainmedic.checkpoints.reports import VerifierReport
+from trainmedic.explain.logs import list_replicas_by_rank
 from trainmedic.lifecycle.ports import Refusal
 from trainmedic.supervisor.launch import build_variables
 from trainmedic.supervisor.messages import Order, TaskReport
@@ -373,6 +374,7 @@ def test_a_master_and_its_workers_share_remedies_and_resume_arguments():
 
     assert (owner.training, shared_memory(owner)) == ([2, 2, 2], ["1Gi"] * 3)
     assert [owner.launches[name][0][-1] for name in owner.gang] == ["--resume=/data/run/ckpt_100.pt"] * 3
+    assert [each.role for each in list_replicas_by_rank(owner.job)] == ["master", "worker", "worker"]
     assert owner.finish(0).state == ("Succeeded", "Succeeded")
 
 
