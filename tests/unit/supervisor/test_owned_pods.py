@@ -41,8 +41,11 @@ def test_a_trainer_that_was_stopped_or_never_ran_is_no_success(new_container):
     waiting = new_container().start("true", order=WAIT)
     waiting.until(lambda report: report.holds)
     waiting.terminate()
+    evicted = new_container().start("trap 'exit 0' TERM; echo ready; sleep 99 & wait", order=WAIT)
+    run(evicted, 1)
+    evicted.until_said("ready").terminate()
 
-    assert (stopped.wait(), waiting.wait()) == (143, 143)
+    assert (stopped.wait(), waiting.wait(), evicted.wait()) == (143, 143, 143)
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
