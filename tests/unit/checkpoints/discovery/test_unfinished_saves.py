@@ -20,8 +20,8 @@ def save_again(root, name, at):
 
 def test_a_seal_does_not_vouch_for_dcp_data_that_is_newer_than_its_metadata(dcp):
     save_again(dcp, "__1_0.distcp", at=100)
-    seal(dcp)
-    assert choose(dcp).chosen.verdict == "Unchecked"
+    assert seal(dcp)["step-300"].verdict == "Incomplete"
+    assert (choose(dcp).chosen.step, choose(dcp).set_aside) == (200, ("step-300",))
 
 
 def test_a_slow_copy_of_sealed_dcp_data_stays_verified(dcp):
