@@ -152,7 +152,7 @@ class Supervisor:
         return True
 
     def _get_exit_code(self) -> int:
-        """An owner would take 0 for success, though the trainer never ran, or was stopped by an order or an eviction."""
+        """An owner would take 0 for success, though the trainer never ran, or was stopped or evicted."""
         ending = self._trainer.ending if self._trainer else None
         if self._order.has_owner and (ending is None or self._was_told_to_stop or self._is_terminating):
             return (ending and ending.code) or 128 + signal.SIGTERM

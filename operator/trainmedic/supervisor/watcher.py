@@ -152,6 +152,8 @@ class Watcher:
         observation = replace(self._observe(question), nccl=problems)
         if question.topic is Topic.STACKS:
             ranks = self._add_stacks(ranks or _list_programs(look), look)
+        # A full flight recorder takes a rank some CPU to list, which the next look must not take for work.
+        self._look = replace(look, time=time.monotonic(), processes=read_processes())
         sentence = "The job seems to hang. This is where it stands."
         self.findings.append((sentence, fit_into_report(replace(observation, ranks=tuple(ranks)))))
         # A signal may have woken a process, and this must stay the last report until the controller has read it.

@@ -25,6 +25,8 @@ def hold_gil():
     ctypes.PyDLL(None).sleep(600)
 
 
+for _ in range(2000):  # This fills the flight recorder, as any real job does.
+    dist.all_reduce(torch.ones(1))
 # Its workers are forks, which poll for work that never comes.
 batches = iter(torch.utils.data.DataLoader(range(4), num_workers=1))
 step, before = 0, None

@@ -157,6 +157,8 @@ def test_real_ranks_under_torchrun(container):
     blame = find_blame(ask(container, Topic.EVIDENCE))
     assert (blame.rank, blame.stack[0].split()[-1]) == (1, "load_batch")
     assert "rank 0 waits in all_reduce" in blame.summary
+    # Giving the evidence is no work, so the rest goes on. A busy machine may make one look wrong, but not all.
+    eventually(lambda: ask(container, Topic.EVIDENCE)[0].observation.rest > 2.5, 60)
 
     play("gil")
     until_at_rest(container)
