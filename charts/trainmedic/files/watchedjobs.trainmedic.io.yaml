@@ -23,6 +23,9 @@ spec:
     - name: Workload
       type: string
       jsonPath: .spec.job
+    - name: Healed
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healed")].status
     - name: Phase
       type: string
       jsonPath: .status.phase

@@ -5,7 +5,7 @@ from trainmedic.api.constants import GROUP, MAX_NAME_LENGTH, VERSION
 from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.remedy_record import RemedyRecord
 from trainmedic.api.trainingjob import TrainingJob
-from trainmedic.api.watchedjob import WatchedJob
+from trainmedic.api.watchedjob import HEALED, WatchedJob
 
 _RUNNING = '.status.conditions[?(@.type=="Running")]'
 
@@ -52,7 +52,11 @@ def build_crds() -> list[Json]:
         WatchedJob,
         {"plural": "watchedjobs", "shortNames": ["wj"]},
         "Namespaced",
-        [_build_column("Workload", "string", ".spec.job"), *_list_job_columns()],
+        [
+            _build_column("Workload", "string", ".spec.job"),
+            _build_column("Healed", "string", f'.status.conditions[?(@.type=="{HEALED}")].status'),
+            *_list_job_columns(),
+        ],
     )
     return [job, node, record, watched]
 

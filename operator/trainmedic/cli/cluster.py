@@ -129,6 +129,8 @@ def run_on_cluster(
             return await work(ClusterSession(client, namespace))
         except ApiError as error:
             raise UsageError(f"{_REFUSALS.get(error.status, 'an error from')} {server}: {error}") from None
+        except BrokenPipeError:
+            raise  # It is the reader of the output that has gone, since aiohttp wraps the errors of its own sockets.
         except (aiohttp.ClientError, OSError) as error:
             raise UsageError(f"cannot reach {server}: {_describe_unreachable(error)}") from None
         finally:
@@ -256,6 +258,7 @@ async def find_any_job(cluster: ClusterSession, written: str) -> TrainingJob:
         raise UsageError(
             f"trainmedic has no record of {written!r} in the namespace {cluster.namespace}. It keeps one once the "
             f"workload has a pod, if its namespace or its pod template has the label {HEALING_LABEL}=Observe"
+            " or Heal, spelled just so"
         )
     return _read_workload(body)
 

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from trainmedic.api.constants import WORKER, Verdict
+from trainmedic.api.constants import CHECKPOINT_PATH_ANNOTATION, RESUME_ARGS_ANNOTATION, WORKER, Verdict
 from trainmedic.api.core import ContainerState
 from trainmedic.api.history import ResumeResult
 from trainmedic.api.pod_template import SpecError
@@ -24,7 +24,6 @@ from trainmedic.api.status import (
     SidecarStatus,
     TrainingJobStatus,
 )
-from trainmedic.api.trainingjob import TrainingJobSpec
 from trainmedic.checkpoints.reports import CheckpointInfo, Reading, SidecarReport, VerifierReport
 from trainmedic.lifecycle.context import JobRun, SilentFailure, Symptom
 from trainmedic.lifecycle.history import update_attempt
@@ -273,13 +272,15 @@ def may_have_been_fetched(run: JobRun) -> bool:
     return any(mount.name in volumes for each in template.spec.init_containers for mount in each.volume_mounts)
 
 
-def advise_on_resuming(spec: TrainingJobSpec) -> str:
-    if spec.checkpoint and spec.checkpoint.resume_args:
+def advise_on_resuming(run: JobRun) -> str:
+    setting = "spec.checkpoint.resumeArgs" if run.makes_pods else f"the annotation {RESUME_ARGS_ANNOTATION}"
+    if run.spec.checkpoint and run.spec.checkpoint.resume_args:
         return (
-            "spec.checkpoint.resumeArgs do not reach the training script, or it ignores them. "
+            f"The arguments in {setting} do not reach the training script, or it ignores them. "
             """Have the entry point pass its arguments on, as with "$@", or have the script load $RESUME_FROM."""
         )
+    way_out = "" if run.makes_pods else f" If it cannot resume, remove the annotation {CHECKPOINT_PATH_ANNOTATION}."
     return (
-        "Nothing tells the script to resume. Put its own flag in spec.checkpoint.resumeArgs, "
-        "as in [--resume, $(RESUME_FROM)], or have it load $RESUME_FROM."
+        f"Nothing tells the script to resume. Put its own flag in {setting}, "
+        f'as in ["--resume", "$(RESUME_FROM)"], or have it load $RESUME_FROM.{way_out}'
     )

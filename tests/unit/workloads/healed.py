@@ -58,7 +58,7 @@ class Healed(Owner):
         self.truth, self.launches, self.place_of, self.locks, self.task_reports = {}, {}, {}, {}, {}
         self.is_idle, self.is_webhook_up, self.choices, self.verdict = False, True, Choices(), EMPTY
         self.slow, self.resize_refusal, self.refusal, self.held_since, self.has_exited = set(), None, None, {}, {}
-        self.lost = 0
+        self.lost, self.is_log_check_due, self.sidecar_reports = 0, False, {}
 
     def _plan(self):
         return add_plan(self.record.spec, Sources(self.kind, self.body, self.kind, self.body), {})
@@ -274,8 +274,8 @@ class Healed(Owner):
                 folder_locks=FolderLocks(dict(self.locks)),
                 released={},
                 health=self.health,
-                polled_reports={},
-                is_log_check_due=False,
+                polled_reports=self.sidecar_reports,
+                is_log_check_due=self.is_log_check_due,
             )
             complete(stored.decide(run))
             self._store(run)
@@ -310,7 +310,7 @@ class Healed(Owner):
         return self.task_reports.get(pod.name)
 
     async def read_sidecar_report(self, pod):
-        return None
+        return self.sidecar_reports.get(pod.uid)
 
     async def read_last_mark(self, pod, pattern):
         return None

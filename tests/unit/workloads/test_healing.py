@@ -16,7 +16,8 @@ from trainmedic.api.base import format_time
 from trainmedic.api.constants import ORDER_ANNOTATION
 from trainmedic.api.core import Pod
 from trainmedic.api.status import Overrides, Remembered
-from trainmedic.checkpoints.reports import VerifierReport
+from trainmedic.checkpoints.reports import SidecarReport, VerifierReport
+from trainmedic.diagnosis.progress import StepCount
 from trainmedic.explain.logs import list_replicas_by_rank
 from trainmedic.lifecycle.ports import Refusal
 from trainmedic.supervisor.launch import build_variables
@@ -217,6 +218,38 @@ def test_a_pod_that_slipped_past_the_webhook_is_noticed_and_its_peers_run_as_wri
     assert len(told(owner, "NotHealed")) == 1
     owner.is_webhook_up = True
     assert (owner.take_away(*owner.gang).wait(10).training, owner.healed[0]) == ([2, 2], "Supervised")
+
+
+def test_a_failure_during_an_outage_is_not_blamed_on_the_pod_that_slipped_past():
+    owner = running()
+    lost, owner.is_down, owner.is_webhook_up = owner.gang[1], True, False
+    owner.take_away(lost).wait(10).crash("RuntimeError: Connection reset by peer\n").wait(50)
+    owner.is_webhook_up = True
+    owner.change_controller().wait(60)
+
+    assert [(each.failure_class, each.pod) for each in owner.status.incidents] == [("Preempted", lost)]
+    assert (owner.training, owner.healed[0]) == ([None, None], "NotInjected")
+
+
+def test_a_trainer_that_did_not_resume_is_not_run_again_until_its_settings_change():
+    async def counts_from_zero(_):
+        return StepCount(50)
+
+    def stop(owner):
+        owner.verdict = good(100)
+        owner.crash(THREADS).is_idle = True
+        owner.read_counts, owner.is_log_check_due = counts_from_zero, True
+        owner.sidecar_reports = {owner.gang[0]: SidecarReport(watched=True)}
+        owner.wait(10).is_log_check_due = False
+        owner.is_idle = False
+        return owner
+
+    unchanged, edited = (stop(running(1, template(annotations=SAVING))) for _ in range(2))
+    edited.record = edited.record.replace(metadata=edited.record.metadata.replace(generation=99))
+
+    assert (unchanged.wait(30).state, unchanged.status.attempt) == (("Failed", "DidNotResume"), 2)
+    assert "the annotation trainmedic.io/resume-args" in unchanged.status.incidents[-1].advice
+    assert edited.wait(30).training == [3]
 
 
 def test_with_no_controller_pods_start_by_themselves_and_are_left_alone_once_it_is_back():

@@ -132,6 +132,8 @@ def test_a_trainjob_is_read_from_its_jobset_without_its_initializers():
         (pytorchjob(elasticPolicy={"minReplicas": 1, "maxReplicas": 3}), "may change"),
         (volcano(minAvailable=2), "minAvailable"),
         (volcano(plugins={"ssh": []}), "launcher"),
+        (workloads.job(pod=workloads.template(labels={}), backoffLimit=0), "must run only once"),
+        (annotated(checkpoint="/data"), "trainmedic.io/checkpoint is none of trainmedic.io/checkpoint-path"),
         (annotated(checkpoint_path="run"), "checkpoint-path is wrong: 'run' must be a plain absolute path"),
         (annotated(resume_args='["--resume"]'), "checkpoint-path is wrong: Field required"),
         (annotated(checkpoint_path="/data", resume_args="--resume $(RESUME_FROM)"), "resume-args is not JSON such as"),

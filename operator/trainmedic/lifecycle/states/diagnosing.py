@@ -176,7 +176,7 @@ async def _record_bad_save(run: JobRun, silent: SilentFailure) -> None:
     pod = next((pod for pod in run.gang_pods.present if pod.name == name), None)
     findings = await run.cluster.examine_logs([as_log_target(run, pod)]) if pod else ()
     if silent.symptom is Symptom.DID_NOT_RESUME:
-        failure_class, signature, advice = FailureClass.USER_ERROR, "did-not-resume", advise_on_resuming(run.spec)
+        failure_class, signature, advice = FailureClass.USER_ERROR, "did-not-resume", advise_on_resuming(run)
     else:
         failure_class, signature = FailureClass.NUMERICAL_DIVERGENCE, "weights-not-finite"
         advice = ADVICE[failure_class]

@@ -42,7 +42,7 @@ async def prepare_attempt(run: JobRun) -> None:
     if recovery.did_not_resume:
         kept = recovery.verification.chosen
         fate = f"The checkpoint is whole, at {kept.path}" if kept else "It was overwritten before a copy could be kept"
-        message = f"{recovery.did_not_resume}. {fate}. {advise_on_resuming(run.spec)}"
+        message = f"{recovery.did_not_resume}. {fate}. {advise_on_resuming(run)}"
         run.fail(Reason.DID_NOT_RESUME, "The trainer did not resume", message)
     elif run.has_draft_plan:
         # An edit has removed spec.checkpoint, or a stop has waited for the kept copy to be put back.

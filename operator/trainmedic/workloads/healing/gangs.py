@@ -25,6 +25,7 @@ class Gang:
     deciding_role: str | None = None
     pods_per_job: Mapping[str, int] = field(default_factory=dict)
     final_exit_codes: Set[int] = frozenset()
+    runs_once: bool = False
 
     def get_index(self, role: str, indexes: tuple[int, ...]) -> int:
         """A JobSet numbers its Jobs, and each Job its pods."""
@@ -42,7 +43,12 @@ def read_gang(kind: Kind, body: Json) -> Gang:
 def _read_job(body: Json) -> Gang:
     spec = as_map(body.get("spec"))
     room = _get_backoff_limit(spec) - _get_number(body, "status.failed", 0)
-    return Gang({WORKER: _count_pods(spec)}, room, final_exit_codes=_list_final_exit_codes(spec))
+    return Gang(
+        {WORKER: _count_pods(spec)},
+        room,
+        final_exit_codes=_list_final_exit_codes(spec),
+        runs_once=not _get_backoff_limit(spec),
+    )
 
 
 def _list_final_exit_codes(job: Json) -> set[int]:

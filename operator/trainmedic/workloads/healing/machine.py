@@ -14,7 +14,7 @@ from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, IN_ATTEMPT, State, reas
 from trainmedic.lifecycle.states.inactive import release_and_expire
 from trainmedic.lifecycle.states.starting import withdraw
 from trainmedic.lifecycle.states.stopping import list_writers
-from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait, read_missing_reports
+from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait, get_ending, read_missing_reports
 from trainmedic.workloads.failures import list_new_failures, mark_all_recorded
 from trainmedic.workloads.healing.pods import place_pods, refer_to
 from trainmedic.workloads.healing.run import HealRun
@@ -44,7 +44,8 @@ async def reconcile(run: HealRun) -> None:
         await _read_reports(run)
         _notice_own_failure(run)
         if obstacle := run.find_obstacle_to_healing() or _find_released_pod(run):
-            _hand_back(run, *obstacle)
+            if await _diagnose_held_failure(run):
+                _hand_back(run, *obstacle)
         elif not run.ledger.is_healing and list_new_failures(run):
             return  # They are recorded first, as an observer would, while the pods wait.
         elif run.ledger.is_healing or _take_over(run):
@@ -84,6 +85,16 @@ def _find_released_pod(run: HealRun) -> tuple[str, str] | None:
     if pod := next(filter(is_released, run.trainer_pods), None):
         return NOT_INJECTED, f"{pod.name} got no order in time, and runs as it was written"
     return None
+
+
+async def _diagnose_held_failure(run: HealRun) -> bool:
+    """Returns whether that is done. An observer would date the failure from the container's exit, and blame another."""
+    if not (run.ledger.is_healing and state_of(run.job) in IN_ATTEMPT):
+        return True
+    if not any(pod.is_holding and run.find_member(pod) and get_ending(run, pod) for pod in run.trainer_pods):
+        return True
+    await _heal(run)
+    return state_of(run.job) is not State.DIAGNOSING
 
 
 def _take_over(run: HealRun) -> bool:
@@ -143,13 +154,24 @@ def _wait_for_verdict(run: HealRun) -> bool:
 
 async def _advance(run: HealRun) -> None:
     phase, incidents = run.status.phase, run.status.incidents[-1:]
-    await life_cycle.advance(run)
+    if stop := _find_lasting_stop(run):
+        run.end(Phase.FAILED, stop.reason, stop.message)
+    else:
+        await life_cycle.advance(run)
     if not run.stopped and incidents != run.status.incidents[-1:] and State.DIAGNOSING in run.handled:
         _obey_failure_policy(run)
     if run.stopped:
         run.update(phase=phase)
         _leave_to_owner(run, run.stopped)
     life_cycle.show_state_in_reason(run)
+
+
+def _find_lasting_stop(run: HealRun) -> StopDecision | None:
+    """Until its settings change, a trainer that did not resume would only save over its checkpoint again."""
+    stop = run.ledger.stop
+    if not (stop and stop.reason == Reason.DID_NOT_RESUME and run.gang.generation == run.metadata.generation):
+        return None
+    return None if run.spec.suspend or state_of(run.job) not in BETWEEN_ATTEMPTS or list_writers(run) else stop
 
 
 def _obey_failure_policy(run: HealRun) -> None:

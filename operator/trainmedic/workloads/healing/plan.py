@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from trainmedic.api.base import Json, Model, describe_errors
 from trainmedic.api.constants import (
     CHECKPOINT_PATH_ANNOTATION,
+    GROUP,
     HEALING_LABEL,
     RESUME_ARGS_ANNOTATION,
     SPEC_ANNOTATION,
@@ -24,6 +25,7 @@ from trainmedic.workloads.kinds import Kind
 from trainmedic.workloads.reading import as_map, get_field, order_roles, read_roles, read_template_metadata
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_ANNOTATIONS = (CHECKPOINT_PATH_ANNOTATION, RESUME_ARGS_ANNOTATION, SPEC_ANNOTATION)
 _ANNOTATION_OF_FIELD = {
     "spec.checkpoint.path": CHECKPOINT_PATH_ANNOTATION,
     "spec.checkpoint.resumeArgs": RESUME_ARGS_ANNOTATION,
@@ -99,6 +101,10 @@ def _choose_roles(gang: Gang, labels: dict[str, Json]) -> list[str]:
     values = {name: labels.get(name, {}).get(HEALING_LABEL) for name, count in gang.replicas.items() if count > 0}
     if HealingMode.HEAL in values.values() and (unlabelled := [name for name in values if values[name] is None]):
         raise CannotHeal(f"the pod template of {unlabelled[0]} lacks the label that the others have")
+    if gang.runs_once and HealingMode.HEAL not in values.values():  # It may be a migration, in a labelled namespace.
+        raise CannotHeal(
+            "its backoffLimit of 0 may mean that it must run only once. To heal it, label its pod template"
+        )
     names = [name for name, value in values.items() if value in (None, HealingMode.HEAL)]
     if not 0 < sum(gang.replicas[name] for name in names) <= MAX_REPLICAS:
         raise CannotHeal(f"it does not have between 1 and {MAX_REPLICAS} pods to heal")
@@ -106,6 +112,8 @@ def _choose_roles(gang: Gang, labels: dict[str, Json]) -> list[str]:
 
 
 def _read_settings(annotations: Json, job_defaults: Json) -> JobSettings:
+    if stray := next((name for name in annotations if name.startswith(f"{GROUP}/") and name not in _ANNOTATIONS), None):
+        raise CannotHeal(f"the annotation {stray} is none of {', '.join(_ANNOTATIONS)}")
     written = _parse_annotation(annotations, SPEC_ANNOTATION, dict, '{"healing": {"maxRestarts": 3}}') or {}
     checkpoint = {
         "path": annotations.get(CHECKPOINT_PATH_ANNOTATION),
