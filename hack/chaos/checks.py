@@ -76,7 +76,7 @@ def overlapping_attempts(job: Record) -> Iterator[str]:
             attempt, rank = map(int, other.split("-")[:2])
             if other != entry["name"] and (attempt != entry["attempt"] or rank == entry["rank"]):
                 yield f"{entry['pod']} started while rank {rank} of attempt {attempt} was alive"
-        if entry["attempt"] < newest:
+        if 0 < entry["attempt"] < newest:  # A plain Job's pod that gets no order runs as it was written, as attempt 0.
             yield f"{entry['pod']} started after attempt {newest} had"
         newest = max(newest, entry["attempt"])
 
