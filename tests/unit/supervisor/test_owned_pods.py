@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.unit.supervisor.rig import START
+from tests.unit.supervisor.rig import START, in_container
 from trainmedic.supervisor.messages import Action, Order, TrainerState
 
 WAIT = Order(Action.HOLD, 0, hold=60, has_owner=True)
@@ -18,11 +18,17 @@ def run(container, attempt):
 
 @pytest.mark.parametrize("hold", [0, 1])
 def test_with_no_order_the_command_takes_the_supervisors_place(container, hold):
-    script = 'echo "$$ $N"; grep -E "^Sig(Blk|Ign)" /proc/self/status; exit 7'
+    """The signals are compared with a bare run's, since `make` leaves one ignored that nothing can restore."""
+    script = (
+        'echo "$$ $N"; while read -r line; do case $line in Sig[BI]*) echo $line;; esac; done </proc/$$/status; exit 7'
+    )
+    bare = subprocess.run(
+        in_container(["/bin/sh", "-c", script], {"N": "1"}), capture_output=True, text=True, check=False
+    )
     container.start(script, {"N": "1"}, replace(WAIT, hold=hold))
 
     assert container.wait() == 7
-    assert container.stdout.split() == ["1", "1", "SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    assert container.stdout == bare.stdout and bare.stdout.startswith("1 1\nSigBlk:")
     assert container.reports[-1].is_released
 
 
