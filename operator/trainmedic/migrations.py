@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from trainmedic.api.core import Node
 from trainmedic.api.history import Totals
-from trainmedic.api.node_health import NodeHealthStatus, Suspicion
+from trainmedic.api.node_health import NodeHealthStatus, Repair, RepairAction, Suspicion
 from trainmedic.api.pod_template import SpecError, Template, read_template
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.healing.overrides import COVERED_VARIABLES, digest_setting, digest_variable
@@ -44,7 +44,11 @@ def migrate_node_status(status: NodeHealthStatus, node: Node) -> NodeHealthStatu
     is_unrecorded = not status.taint and any(
         each.failure_class == node.taint for each in suspicions if not each.overruled
     )
-    return status.replace(suspicions=suspicions, changing_taint=status.changing_taint or is_unrecorded)
+    # Earlier releases had no steps of repair. A node that they marked for repair goes on waiting for a person.
+    repair = status.repair
+    if status.needs_repair and repair is None:
+        repair = Repair(action=RepairAction.REPLACE, reason="It failed a test, or was quarantined too often")
+    return status.replace(suspicions=suspicions, changing_taint=status.changing_taint or is_unrecorded, repair=repair)
 
 
 def _mark_misread(suspicion: Suspicion) -> Suspicion:

@@ -22,10 +22,8 @@ HEALING_LABEL = f"{GROUP}/healing"
 # On the kept logs of such a workload. Its value is the name of the WatchedJob.
 RECORD_LABEL = f"{GROUP}/watched-job"
 NODE_LABEL = f"{GROUP}/node"
-# On re-test pods. Its value says which test: MEMORY_TEST or CUSTOM_TEST.
+# On the pods that test nodes. Its value is a NodeTest.
 RETEST_LABEL = f"{GROUP}/retest"
-MEMORY_TEST = "memory"
-CUSTOM_TEST = "custom"
 
 # The downward API carries these to a pod's supervisor and to its sidecar.
 ORDER_ANNOTATION = f"{GROUP}/order"
@@ -40,6 +38,10 @@ INJECTION_ANNOTATION = f"{GROUP}/injection"
 NOT_INJECTED_ANNOTATION = f"{GROUP}/not-injected"
 
 TAINT_KEY = f"{GROUP}/unhealthy"
+# Cluster Autoscaler leaves a taint with the second key out of its model of a new node.
+TAINT_KEYS = (TAINT_KEY, "status-taint.cluster-autoscaler.kubernetes.io/trainmedic-unhealthy")
+# Repair systems act on these two conditions of a Node.
+REBOOT_REQUIRED, REPLACEMENT_REQUIRED = "TrainmedicRebootRequired", "TrainmedicReplacementRequired"
 WORKER = "worker"
 SIDECAR = "trainmedic-sidecar"
 # This init container copies the supervisor into the pod.

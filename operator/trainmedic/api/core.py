@@ -25,6 +25,7 @@ from trainmedic.api.constants import (
     SPARE_LABEL,
     SUPERVISOR_PROGRAM,
     TAINT_KEY,
+    TAINT_KEYS,
     TASK_ANNOTATION,
     WORKER,
 )
@@ -32,6 +33,19 @@ from trainmedic.api.injection import Injection
 from trainmedic.api.pod_template import Resources
 from trainmedic.api.units import parse_quantity
 from trainmedic.supervisor.messages import Order, Report, Task
+
+
+_KUBELET_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
+_MAX_CONDITION = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCondition:
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    since: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +61,13 @@ class Node:
     reserved_by: tuple[tuple[str, str], ...] = ()
     """The key and value of each lasting taint that keeps other pods off."""
     boot_id: str = ""
+    taint_key: str = TAINT_KEY
+    system_uuid: str = ""
+    conditions: tuple[NodeCondition, ...] = ()
+    """These are the conditions that the kubelet does not own."""
+    node_claim: str = ""
+    """The name of the NodeClaim from which Karpenter made the node."""
+    capacity: Mapping[str, Decimal] = field(default_factory=dict)
 
 
 def read_node(body: Json) -> Node:
@@ -66,10 +87,23 @@ def read_node(body: Json) -> Node:
         reserved_by=tuple(
             (taint["key"], taint.get("value", ""))
             for taint in get_taints(body)
-            if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(("node.kubernetes.io/", TAINT_KEY))
+            if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(("node.kubernetes.io/", *TAINT_KEYS))
         ),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
+        taint_key=next((taint["key"] for taint in get_taints(body) if is_our_taint(taint)), TAINT_KEY),
+        system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
+        conditions=tuple(
+            _read_node_condition(each) for each in status.get("conditions", []) if each["type"] not in _KUBELET_CONDITIONS
+        ),
+        node_claim=next((each["name"] for each in metadata.get("ownerReferences", []) if each["kind"] == "NodeClaim"), ""),
+        capacity={name: parse_quantity(amount) for name, amount in status.get("capacity", {}).items()},
     )
+
+
+def _read_node_condition(body: Json) -> NodeCondition:
+    words = (intern(body.get(key, "")[:_MAX_CONDITION]) for key in ("type", "status", "reason", "message"))
+    kind, status, reason, message = words
+    return NodeCondition(kind, status, reason, message, body.get("lastTransitionTime") or "")
 
 
 def get_taints(body: Json) -> list[Json]:
@@ -77,7 +111,7 @@ def get_taints(body: Json) -> list[Json]:
 
 
 def is_our_taint(taint: Json) -> bool:
-    return bool(taint["key"] == TAINT_KEY and taint["effect"] == "NoSchedule")
+    return bool(taint["key"] in TAINT_KEYS and taint["effect"] == "NoSchedule")
 
 
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")

@@ -15,11 +15,19 @@ class NodeState(StrEnum):
     SUSPECT = "Suspect"
     QUARANTINED = "Quarantined"
     RETESTING = "Retesting"
+    UNTESTED = "Untested"
+    DEGRADED = "Degraded"
+
+    @property
+    def is_in_service(self) -> bool:
+        return self in (NodeState.HEALTHY, NodeState.DEGRADED)
 
 
 class Hardware(StrEnum):
-    GPUS = "GPUs"
+    """A node's tests run in this order, since the test of host memory never has to wait."""
+
     HOST_MEMORY = "HostMemory"
+    GPUS = "GPUs"
 
 
 class OverruleReason(StrEnum):
@@ -73,9 +81,17 @@ class Strike(Model):
     """The time at which the strike expires."""
 
 
-class ConfirmedFault(Model):
+class RepairAction(StrEnum):
+    """These are the steps of a repair, from the lightest to the gravest."""
+
+    RESET = "Reset"
+    REBOOT = "Reboot"
+    REPLACE = "Replace"
+
+
+class Fault(Model):
     id: str
-    """The id of the agent's finding, or the name of the pod whose test the node failed."""
+    """The id of the agent's finding, the pod whose test the node failed, or another agent's condition with its time."""
     time: Time
     """The time at which the fault happened."""
     failure_class: FailureClass = Field(alias="class")
@@ -84,6 +100,12 @@ class ConfirmedFault(Model):
     """A description of the fault for a person to read."""
     source: FindingSource | None = None
     """The source in which the agent saw the fault. The field is absent if the agent did not find the fault."""
+    condition: str | None = None
+    """The type of the Node condition in which another agent reported the fault. Such a fault is not confirmed."""
+    gpu: str | None = None
+    """The UUID of the GPU that has the fault."""
+    needs: RepairAction | None = None
+    """The lightest repair that can end the fault. Only the agent's finding or a failed test has one."""
     boot_ids: list[str] = Field(default_factory=list)
     """The ids that the agent and the kubelet give to the last boot in which the fault was known to be present."""
     cleared_at: Time | None = None
@@ -97,15 +119,30 @@ class RetestResult(StrEnum):
     VOIDED = "Voided"
 
 
+class RetestCause(StrEnum):
+    REQUEST = "Request"
+    FAULT = "Fault"
+    PREFLIGHT = "Preflight"
+    ACCUSATION = "Accusation"
+
+
 class Retest(Model):
     attempt: int
-    """The number of this try at the test. The count starts from 1 in each quarantine, and after each pass."""
-    hardware: Hardware | None = None
-    """The hardware under test, if jobs accused the node. The field is absent in the re-test of a quarantined node."""
+    """The number of this try at the test. The count starts from 1 in each quarantine, and after each verdict."""
+    hardware: Hardware = Hardware.HOST_MEMORY
+    """The hardware under test."""
+    cause: RetestCause = RetestCause.ACCUSATION
+    """The reason for the test: a person's request, a fault that has cleared, a new boot, or the word of jobs."""
+    gpus: int = 0
+    """The number of GPUs that the built-in GPU test asks for, which is all that the node has."""
     pod: str
     """The name of the test's pod, in the controller's namespace. The pod is deleted once there is a result."""
     pod_created: bool = False
     """True once the controller has seen the pod, which is then never created again."""
+    waiting: bool = False
+    """True while the pod cannot be scheduled, as when other pods hold the GPUs."""
+    progress: int | None = None
+    """The percentage that a built-in test has done. It is read only for a test that a person has requested."""
     started_at: Time
     """The time at which this try at the test began."""
     boot_ids: list[str] = Field(default_factory=list)
@@ -118,6 +155,82 @@ class Retest(Model):
     """The earliest time at which the next test may begin."""
 
 
+class RetestRecord(Model):
+    hardware: Hardware
+    """The hardware that was tested."""
+    cause: RetestCause
+    """The reason for the test."""
+    result: RetestResult
+    """The result of the test."""
+    started_at: Time
+    """The time at which the test began."""
+    ended_at: Time
+    """The time at which the test ended."""
+    message: str = ""
+    """What the test covered or found, or the reason why it could not run."""
+
+
+class RetestRequest(Model):
+    hardware: list[Hardware]
+    """The hardware that is still to be tested. An empty list asks for all that the node has."""
+    accepted_at: Time | None = None
+    """The time at which the controller took the request up."""
+
+
+class Preflight(Model):
+    boot_id: str
+    """The kubelet's id of the node's latest boot."""
+    untested: list[Hardware] = Field(default_factory=list)
+    """The hardware that has yet to pass a test in this boot. GPUs stay listed on a node that has none."""
+
+
+class RepairWait(StrEnum):
+    TAINT = "Taint"
+    PODS = "Pods"
+    RATE_LIMIT = "RateLimit"
+    BREAKER = "Breaker"
+
+
+class Repair(Model):
+    action: RepairAction
+    """The step that the repair has reached."""
+    reason: str
+    """The reason why this step is needed."""
+    hardware: list[Hardware] = Field(default_factory=list)
+    """The hardware that this step is to repair."""
+    boot_ids: list[str] = Field(default_factory=list)
+    """The ids of the boot in which the step was chosen. Another id shows a reboot."""
+    hardware_ids: list[str] = Field(default_factory=list)
+    """The UUIDs of the machine and its GPUs. One that gives way to another shows a replacement."""
+    waiting_for: RepairWait | None = None
+    """What keeps trainmedic from requesting the step."""
+    requested_at: Time | None = None
+    """The time at which trainmedic requested the step, by a Node condition and by the chart's `repair`."""
+    done_at: Time | None = None
+    """The time at which trainmedic saw that the step had been carried out."""
+
+    @property
+    def is_requested(self) -> bool:
+        return self.requested_at is not None and self.done_at is None
+
+
+class Handover(Model):
+    action: RepairAction
+    """The step for which the node is handed over."""
+    requested_at: Time
+    """The time at which that step was requested."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The labels that trainmedic sets on the node."""
+    earlier_labels: dict[str, str] = Field(default_factory=dict)
+    """The values that those labels had before, which are put back afterwards."""
+    object_path: str | None = None
+    """The API path of the object that trainmedic creates, and deletes afterwards."""
+    done: bool = False
+    """True once the node has been handed over, which then never happens again for this request."""
+    error: str = ""
+    """The reason why the last try failed."""
+
+
 class ReleaseReason(StrEnum):
     TAINT_REMOVED = "TaintRemoved"
     REQUESTED = "Requested"
@@ -126,7 +239,7 @@ class ReleaseReason(StrEnum):
 
 class NodeHealthStatus(Model):
     state: NodeState = NodeState.HEALTHY
-    """A node with faults is Quarantined or Retesting. A suspicion that is not overruled makes a node Suspect."""
+    """Quarantined or Retesting with faults, Suspect on jobs' word, Degraded if short of GPUs, Untested in preflight."""
     taint: FailureClass | None = None
     """The value of the taint that trainmedic has set on the node."""
     changing_taint: bool = False
@@ -134,19 +247,29 @@ class NodeHealthStatus(Model):
     message: str = ""
     """The reason why the node is tainted or not, and what happens next."""
     needs_repair: bool = False
-    """True if the node failed a test or was quarantined too often. Only a person releases such a node."""
+    """True if the node has failed a test and has not been rebooted since, or if it needs replacing."""
+    repair: Repair | None = None
+    """The step of repair that the node needs, or has last had, in this quarantine."""
+    handover: Handover | None = None
+    """What trainmedic has written for a repair system, as the chart's `repair` says."""
     suspicions: list[Suspicion] = Field(default_factory=list)
     """The hardware faults that jobs have reported on the node, oldest first. Each job has at most one entry."""
     strikes: list[Strike] = Field(default_factory=list)
     """The unrelated jobs that failed on the node and then got further on other nodes, oldest first."""
     usual_strikes: int = 0
     """The median number of strikes of the other nodes that have any. This node is tested once it has three more."""
-    faults: list[ConfirmedFault] = Field(default_factory=list)
-    """The confirmed faults for which the node is quarantined, oldest first."""
+    faults: list[Fault] = Field(default_factory=list)
+    """The faults for which the node is quarantined, oldest first."""
     retest: Retest | None = None
     """The latest test of the node."""
     passed_tests: dict[str, Time] = Field(default_factory=dict)
-    """For GPUs and for HostMemory, the start of the last test that the node passed after jobs had accused it."""
+    """For GPUs and for HostMemory, the start of the last test that the node has passed. A fault voids them all."""
+    test_results: list[RetestRecord] = Field(default_factory=list)
+    """The node's last 20 test results, oldest first. Of the same test's NotRun results in a row, only the last is kept."""
+    test_request: RetestRequest | None = None
+    """`trainmedic test` sets this field, and the controller removes it once every test has a result."""
+    preflight: Preflight | None = None
+    """The state of the node's preflight, if the chart turns that on."""
     quarantines: list[Time] = Field(default_factory=list)
     """The times at which the node's recent quarantines began."""
     release_requested: bool = False
@@ -161,7 +284,11 @@ class NodeHealthStatus(Model):
     @property
     def is_accused(self) -> bool:
         """A release has something to undo even on a Healthy node, since the jobs that accuse the node avoid it."""
-        return self.state is not NodeState.HEALTHY or bool(self.suspicions or self.strikes)
+        return not self.state.is_in_service or bool(self.suspicions or self.strikes)
+
+    @property
+    def has_confirmed_fault(self) -> bool:
+        return any(fault.condition is None for fault in self.faults)
 
 
 class NodeHealth(Model):

@@ -20,6 +20,8 @@ import click
 from pydantic import ValidationError
 
 from trainmedic.api.base import Json, describe_errors
+from trainmedic.api.core import Node
+from trainmedic.api.node_health import NodeHealth, read_health
 from trainmedic.api.constants import API_VERSION, HEALING_LABEL
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.units import parse_duration
@@ -202,6 +204,14 @@ async def find_node(client: Client, written: str) -> Json:
     if not is_object_name(name) or not (node := await client.get(f"{paths.NODES}/{name}")):
         raise UsageError(f"there is no node named {name!r}")
     return node
+
+
+async def find_node_health(client: Client, node: Node) -> NodeHealth | None:
+    stored = await client.get(f"{paths.NODE_HEALTHS}/{node.name}")
+    try:
+        return health if stored and (health := read_health(stored)).is_owned_by(node.uid) else None
+    except ValueError:
+        raise UsageError(f"the NodeHealth of {node.name} cannot be read: delete it, and remove the taint") from None
 
 
 async def find_job(cluster: ClusterSession, written: str) -> TrainingJob:

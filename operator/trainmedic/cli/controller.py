@@ -8,14 +8,19 @@ import re
 import socket
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import yaml
 from click import Choice, option
 from pydantic import TypeAdapter, ValidationError
 
+from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.base import Json, describe_errors
+from trainmedic.api.constants import TAINT_KEY, TAINT_KEYS
+from trainmedic.api.node_health import RepairAction
+from trainmedic.api.repair import RepairHook, RepairSettings
+from trainmedic.quarantine.conditions import ConditionRule, ConditionSettings
 from trainmedic.api.retest import RetestSettings
 from trainmedic.api.trainingjob import RuleSpec
 from trainmedic.api.units import parse_duration
@@ -37,6 +42,8 @@ from trainmedic.workloads.healing.plan import JobSettings
 from trainmedic.workloads.kinds import Kind, KindTable
 
 _SHORTEST_WATCH = parse_duration("5s")
+
+Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
 
@@ -87,11 +94,23 @@ def _parse_json(text: str) -> Any:
 @option("--suspect-ttl", default="24h", help="How long a node stays tainted or avoided because of a job's log.")
 @option("--quarantine-max-returns", default=2, help="The most quarantines of a node before it needs repair.")
 @option("--quarantine-return-window", default="168h", help="The time over which those quarantines are counted.")
-@option("--retest/--no-retest", default=True, help="Re-test a node whose fault has cleared.")
+@option("--taint-key", default=TAINT_KEY, type=Choice(TAINT_KEYS), help="The key of the taint.")
+@option("--node-conditions", default="[]", type=_parse_json, metavar="JSON", help="Other agents' conditions that count.")
+@option("--retest/--no-retest", default=True, help="Test nodes.")
 @option("--retest-timeout", default="1h", help="How long one re-test may run.")
-@option("--retest-memory", default="50%", help="How much memory a re-test checks, as a quantity or a percentage.")
+@option("--retest-memory", default="90%", help="The most memory that a test takes, as a quantity or a percentage.")
+@option("--retest-gpus/--no-retest-gpus", default=True, help="Use the built-in test of GPUs.")
+@option("--retest-runtime-class", default="", metavar="NAME", help="The RuntimeClass of the built-in test of GPUs.")
+@option("--retest-priority-class", default="", metavar="NAME", help="A PriorityClass that never preempts, for tests.")
 @option("--retest-pod-spec", default="{}", type=_parse_json, metavar="JSON", help="A PodSpec to run as the re-test.")
 @option("--retest-pull-secret", multiple=True, metavar="NAME", help="A Secret for re-test pods. May be repeated.")
+@option("--preflight/--no-preflight", default=False, help="Test new and rebooted nodes before they take jobs.")
+@option("--preflight-nodes", default="{}", type=_parse_json, metavar="JSON", help="The labels of the nodes to test so.")
+@option("--repair-hooks", default="{}", type=_parse_json, metavar="JSON", help="How a node is handed over at each step.")
+@option("--repair-max-nodes", default="10%", help="The most nodes repaired in the window, as a number or a percentage.")
+@option("--repair-window", default="24h", help="The time over which those nodes are counted.")
+@option("--repair-max-per-hour", default=4, help="The most nodes whose repair begins within an hour.")
+@option("--repair-reset-timeout", default="10m", help="How long a reset is awaited before a reboot is requested.")
 @option("--rules", type=PATH, metavar="FILE", help="A YAML list of signatures for every job, as in healing.rules.")
 @option(
     "--workloads/--no-workloads", default=True, help="Observe or heal labelled workloads of other kinds, such as Jobs."
@@ -174,9 +193,7 @@ def _read_job_defaults(defaults: Any) -> Json:
 
 def _read_kinds(rows: object) -> KindTable:
     try:
-        return KindTable(TypeAdapter(list[Kind]).validate_python(rows))
-    except ValidationError as error:
-        raise UsageError(describe_errors(error, "--workload-kinds")) from None
+        return KindTable(_validate(list[Kind], rows, "--workload-kinds"))
     except ValueError as error:
         raise UsageError(f"--workload-kinds: {error}") from None
 
@@ -186,12 +203,25 @@ def _build_quarantine_policy(flags: SimpleNamespace) -> QuarantinePolicy:
         enabled=flags.retest,
         timeout=parse_duration(flags.retest_timeout),
         memory=flags.retest_memory,
+        gpus=flags.retest_gpus,
+        runtime_class=flags.retest_runtime_class,
+        priority_class=flags.retest_priority_class,
         pod_spec=flags.retest_pod_spec or None,
+        preflight=flags.preflight,
+        preflight_selector=_validate(dict[str, str], flags.preflight_nodes, "--preflight-nodes"),
         namespace=flags.lease_namespace,
         image=flags.image,
         pull_policy=flags.image_pull_policy,
         pull_secrets=flags.retest_pull_secret,
     )
+    repair = RepairSettings(
+        hooks=_validate(dict[RepairAction, RepairHook], flags.repair_hooks, "--repair-hooks"),
+        max_nodes=flags.repair_max_nodes,
+        window=parse_duration(flags.repair_window),
+        max_per_hour=flags.repair_max_per_hour,
+        reset_timeout=parse_duration(flags.repair_reset_timeout),
+    )
+    rules = _validate(list[ConditionRule], flags.node_conditions, "--node-conditions")
     return QuarantinePolicy(
         mode=QuarantineMode(flags.quarantine_mode),
         max_nodes=flags.quarantine_max_nodes,
@@ -199,7 +229,17 @@ def _build_quarantine_policy(flags: SimpleNamespace) -> QuarantinePolicy:
         max_returns=flags.quarantine_max_returns,
         return_window=parse_duration(flags.quarantine_return_window),
         retest=retest,
+        repair=repair,
+        conditions=ConditionSettings(rules, XidTable.load({}, {}).application),
+        taint_key=flags.taint_key,
     )
+
+
+def _validate(kind: type[Value], given: object, flag: str) -> Value:
+    try:
+        return TypeAdapter(kind).validate_python(given)
+    except ValidationError as error:
+        raise UsageError(describe_errors(error, flag)) from None
 
 
 def _read_rules(path: Path) -> list[Rule]:

@@ -18,6 +18,7 @@ _SUMMARIES = {
     "verify": "Check a folder of checkpoints, and name the one to resume from",
     "seal": "Record digests of the finished checkpoints in a folder",
     "nodes": "List the nodes' health and quarantine state",
+    "test": "Test a node's memory and GPUs",
     "release": "Put a suspect or quarantined node back to work",
     "controller": "Run the operator",
     "agent": "Watch this machine's GPUs and memory",

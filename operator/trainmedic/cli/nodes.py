@@ -20,6 +20,7 @@ from trainmedic.cli.cluster import (
 )
 from trainmedic.cli.options import output_option
 from trainmedic.kube import paths
+from trainmedic.quarantine.conditions import describe_withdrawn_gpus
 from trainmedic.quarantine.evidence import Freshness, find_new_faults, get_coverage, get_freshness
 from trainmedic.util.text import format_table, sanitize
 
@@ -74,7 +75,7 @@ def summarize_node(node: Node, stored: Json | None, now: datetime) -> Json:
         "reportedAt": reported.get("time"),
         "coverage": levels,
         **{key: reported.get(key, []) for key in ("sources", "findings")},
-        **{key: recorded.get(key) for key in ("faults", "suspicions", "strikes", "retest", "releasedAt")},
+        **{key: recorded.get(key) for key in ("faults", "suspicions", "strikes", "retest", "testResults", "repair", "releasedAt")},
     }
 
 
@@ -83,6 +84,8 @@ def _describe_state(node: Node, status: NodeHealthStatus, report: NodeReport | N
         return status.state, status.message
     if waiting := find_new_faults(status, report):
         return UNKNOWN, f"The controller has not yet acted on a {waiting[0].failure_class}: {waiting[0].message}"
+    if withdrawn := describe_withdrawn_gpus(node):
+        return NodeState.DEGRADED, withdrawn
     state = NodeState.HEALTHY if observed else NOT_OBSERVED
     if node.taint is not None:
         return state, "Someone else set the taint"
@@ -122,6 +125,7 @@ def _format_details(node: Json) -> Iterator[str]:
         ("Faults that hold it out", node["faults"], ("time", "class", "clearedAt", "message")),
         ("Suspicions", node["suspicions"], ("time", "until", "class", "job", "attempt", "misread", "overruled")),
         ("Strikes", node["strikes"], ("time", "until", "class", "job")),
+        ("Tests", node["testResults"], ("endedAt", "hardware", "cause", "result", "message")),
     ):
         if entries:
             heading = [key.removesuffix("At").upper() for key in keys]

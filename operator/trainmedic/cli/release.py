@@ -19,6 +19,7 @@ from trainmedic.cli.cluster import (
     cluster_options,
     complete_nodes,
     find_node,
+    find_node_health,
     run_on_cluster,
     strip_kind,
 )
@@ -72,7 +73,7 @@ def explain_unheld_node(node: Node, flags: ClusterFlags) -> ReleaseResult:
     if node.taint is None:
         return ReleaseResult(ReleaseOutcome.NOT_HELD, f"Nothing is held against {node.name}.")
     commands = CommandBuilder(job="", namespace="", context=flags.context, kubeconfig=flags.kubeconfig)
-    advice = commands.kubectl("taint", "node", node.name, f"{TAINT_KEY}-", namespaced=False)
+    advice = commands.kubectl("taint", "node", node.name, f"{node.taint_key}-", namespaced=False)
     return ReleaseResult(
         ReleaseOutcome.STILL_OUT, f"trainmedic did not set the taint on {node.name}. To remove it: {advice}"
     )
@@ -88,7 +89,7 @@ async def _release(client: Client, name: str, seconds: float, flags: ClusterFlag
         if fault.cleared_at is None
     )
     deadline = time.monotonic() + seconds
-    while (health := await _read_health(client, node)) and (
+    while (health := await find_node_health(client, node)) and (
         health.status.release_requested or health.status.changing_taint
     ):
         if time.monotonic() > deadline:
@@ -97,7 +98,7 @@ async def _release(client: Client, name: str, seconds: float, flags: ClusterFlag
         await asyncio.sleep(POLL_SECONDS)
     if health is None:
         raise UsageError(f"the NodeHealth of {name} was deleted meanwhile")
-    if health.status.state is not NodeState.HEALTHY:
+    if not health.status.state.is_in_service:
         message = f"{name} was released, but is {health.status.state} on new evidence: {health.status.message}"
         return ReleaseResult(ReleaseOutcome.STILL_OUT, message, warnings)
     return ReleaseResult(ReleaseOutcome.RELEASED, f"{name} is released. It was {requested.state}.", warnings)
@@ -106,7 +107,7 @@ async def _release(client: Client, name: str, seconds: float, flags: ClusterFlag
 async def _request_release(client: Client, node: Node) -> NodeHealthStatus | None:
     """Returns the status that the request covers, or None if there is nothing to release."""
     for _ in range(TRIES):
-        health = await _read_health(client, node)
+        health = await find_node_health(client, node)
         if health is None or not health.status.is_accused:
             return None
         try:
@@ -119,9 +120,3 @@ async def _request_release(client: Client, node: Node) -> NodeHealthStatus | Non
     raise UsageError(f"the NodeHealth of {node.name} keeps changing: try again")
 
 
-async def _read_health(client: Client, node: Node) -> NodeHealth | None:
-    stored = await client.get(f"{paths.NODE_HEALTHS}/{node.name}")
-    try:
-        return health if stored and (health := read_health(stored)).is_owned_by(node.uid) else None
-    except ValueError:
-        raise UsageError(f"the NodeHealth of {node.name} cannot be read: delete it, and remove the taint") from None

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import OWNER_LABEL, WORKLOAD_ANNOTATION
+from trainmedic.api.constants import OWNER_LABEL, UNTESTED_LABEL, WORKLOAD_ANNOTATION
 from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.node_health import NodeHealth, NodeState, read_health
 from trainmedic.api.status import Phase
@@ -142,16 +142,25 @@ class Cache:
         if self.pods.setdefault(job, {}).get(pod.uid) != pod:
             self.pods[job][pod.uid], self.job_of_pod[pod.uid] = pod, job
             self._enqueue_if_ready(job, is_urgent=pod.is_terminal or pod.deleting)
+            self._enqueue_nodes_if_awaited(pod)
 
     def remove_pod(self, uid: str) -> None:
         self.sidecar_reports.pop(uid, None)
         self.supervisor_reports.pop(uid, None)
         if job := self.job_of_pod.pop(uid, None):
-            del self.pods[job][uid]
+            self._enqueue_nodes_if_awaited(self.pods[job].pop(uid))
             if not self.pods[job]:
                 del self.pods[job]
             self._enqueue_if_ready(job, is_urgent=True)
             self._release_if_gone(job)
+
+    def list_pods_on(self, node: str) -> list[Pod]:
+        return [pod for pods in self.pods.values() for pod in pods.values() if pod.node == node]
+
+    def _enqueue_nodes_if_awaited(self, pod: Pod) -> None:
+        """A repair is requested once the last pod has left the node."""
+        if (health := self.health.get(pod.node)) and health.status.repair:
+            self.enqueue_nodes()
 
     def upsert_node(self, body: Json) -> None:
         node = read_node(body)
@@ -212,7 +221,9 @@ class Cache:
 
 
 def _get_quarantine_fields(node: Node) -> object:
-    return node.uid, node.taint, node.not_ready_since, node.boot_id
+    gpus = [(name, amount, node.allocatable.get(name)) for name, amount in node.capacity.items() if "gpu" in name]
+    conditions = [(each.type, each.status, each.reason) for each in node.conditions]
+    return node.uid, node.taint, node.not_ready_since, node.boot_id, gpus, conditions, node.labels.get(UNTESTED_LABEL)
 
 
 def _strip_heartbeat(health: NodeHealth) -> NodeHealth:

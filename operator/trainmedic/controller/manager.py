@@ -173,11 +173,11 @@ class _Manager:
         logs = LogReader(self.log_client)
         reconciler = JobReconciler(client, logs, self.reports, options.rules, cache, metrics, settings)
         jobs = WorkQueue(reconciler.reconcile)
-        nodes = WorkQueue(NodeReconciler(client, cache, metrics, options.quarantine).reconcile)
+        namespaces = await _wait_for_api(lambda: _find_allowed_namespaces(client, options.namespaces))
+        nodes = WorkQueue(NodeReconciler(client, cache, metrics, options.quarantine, namespaces).reconcile)
         cache.enqueue_training_job, cache.enqueue_nodes = jobs.enqueue, lambda: nodes.enqueue("nodes")
         metrics.queue_depth.set_function(lambda: len(jobs))
 
-        namespaces = await _wait_for_api(lambda: _find_allowed_namespaces(client, options.namespaces))
         await _wait_for_api(lambda: _fill_cache(client, cache, namespaces, has_workloads=bool(options.kinds)))
         cache.enqueue_nodes()
         self.reports.is_leading = True

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 
-from trainmedic.api.node_health import ConfirmedFault, NodeHealthStatus, NodeState, ReleaseReason, Retest, RetestResult
+from trainmedic.api.node_health import Fault, NodeHealthStatus, NodeState, ReleaseReason, RepairWait, Retest, RetestCause, RetestResult
 from trainmedic.lifecycle.context import JobEvent
-from trainmedic.quarantine.messages import explain_repair, summarise_accusations
+from trainmedic.quarantine.messages import REPAIR_WORDS, explain_repair, summarise_accusations
 
 _RELEASE_MESSAGES = {
     ReleaseReason.TAINT_REMOVED: "The taint was removed by hand. Only a new fault brings it back",
     ReleaseReason.REQUESTED: "Released on request. Only a new fault brings the taint back",
     ReleaseReason.RETEST_PASSED: "The node has passed its test, and nothing else is held against it",
 }
+_TEST_CAUSES = {
+    RetestCause.REQUEST: "A person asked for it",
+    RetestCause.FAULT: "The node's faults have cleared",
+    RetestCause.PREFLIGHT: "The node is new or has rebooted",
+}
 
 
-def list_new_faults(before: NodeHealthStatus, after: NodeHealthStatus) -> list[ConfirmedFault]:
+def list_new_faults(before: NodeHealthStatus, after: NodeHealthStatus) -> list[Fault]:
     known = {fault.id for fault in before.faults}
     return [fault for fault in after.faults if fault.id not in known]
 
@@ -25,22 +30,24 @@ def get_ended_retest(before: NodeHealthStatus, after: NodeHealthStatus) -> Retes
 
 def list_node_events(before: NodeHealthStatus, after: NodeHealthStatus) -> Iterator[JobEvent]:
     if (ended := get_ended_retest(before, after)) and ended.result:
-        message = f"Pod {ended.pod}: {ended.message or 'passed'}"
+        message = f"{ended.hardware}, in pod {ended.pod}: {ended.message or 'passed'}"
         yield JobEvent(f"NodeRetest{ended.result}", message, warning=ended.result is not RetestResult.PASSED)
     released = after.released_at != before.released_at
     if released and after.release_reason:
         yield JobEvent("NodeReleased", _RELEASE_MESSAGES[after.release_reason])
     if faults := list_new_faults(before, after):
         yield JobEvent("NodeQuarantined", f"{faults[0].failure_class}: {faults[0].message}", warning=True)
-    if after.needs_repair and (released or not before.needs_repair):
-        yield JobEvent("NodeNeedsRepair", explain_repair(after), warning=True)
+    yield from _list_repair_events(before, after, released=released)
     if after.retest and (before.retest is None or before.retest.pod != after.retest.pod):
-        why = f". {summarise_accusations(after)}" if after.retest.hardware else ""
-        yield JobEvent("NodeRetesting", f"Testing in pod {after.retest.pod}{why}")
+        test = after.retest
+        why = summarise_accusations(after) if test.cause is RetestCause.ACCUSATION else _TEST_CAUSES[test.cause]
+        yield JobEvent("NodeRetesting", f"Testing {test.hardware} in pod {test.pod}. {why}")
+    if after.state is NodeState.DEGRADED and before.state is not NodeState.DEGRADED:
+        yield JobEvent("NodeDegraded", after.message, warning=True)
 
     if after.taint and after.taint != before.taint:
         yield JobEvent("NodeTainted", after.message, warning=True)
-    elif after.state is NodeState.HEALTHY:
+    elif not after.faults and after.state is not NodeState.SUSPECT:
         if before.state is NodeState.SUSPECT and not released:
             yield JobEvent("NodeCleared", "No suspicion stands against the node any more")
     elif not after.taint and not after.changing_taint:
@@ -48,6 +55,20 @@ def list_node_events(before: NodeHealthStatus, after: NodeHealthStatus) -> Itera
             yield JobEvent("NodeUntainted", after.message, warning=True)
         elif after.state is NodeState.SUSPECT and _is_new_suspicion(before, after):
             yield JobEvent("NodeSuspected", after.message, warning=True)
+
+
+def _list_repair_events(before: NodeHealthStatus, after: NodeHealthStatus, *, released: bool) -> Iterator[JobEvent]:
+    old, new = None if released else before.repair, after.repair
+    if new is None:
+        return
+    if after.needs_repair and (released or not before.needs_repair):
+        yield JobEvent("NodeNeedsRepair", explain_repair(new), warning=True)
+    if new.is_requested and not (old and old.is_requested and old.action is new.action):
+        yield JobEvent(f"Node{new.action}Requested", f"{new.reason}. It needs {REPAIR_WORDS[new.action]}", warning=True)
+    if new.waiting_for is RepairWait.BREAKER and not (old and old.waiting_for is RepairWait.BREAKER):
+        yield JobEvent("NodeRepairHeld", explain_repair(new), warning=True)
+    if new.done_at and not (old and old.done_at):
+        yield JobEvent("NodeRepairSeen", f"The node has had {REPAIR_WORDS[new.action]}, and is tested next")
 
 
 def _is_new_suspicion(before: NodeHealthStatus, after: NodeHealthStatus) -> bool:

@@ -1,17 +1,19 @@
-"""Writes to a NodeHealth's status and to a Node's taints, both of which have other writers."""
+"""Writes to a NodeHealth's status, and to a Node's taints, conditions and labels. All have other writers."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from trainmedic.api.base import Json
-from trainmedic.api.constants import API_VERSION, TAINT_KEY
+from trainmedic.api.constants import API_VERSION, UNTESTED_LABEL
 from trainmedic.api.core import Node, get_taints, is_our_taint, read_node
 from trainmedic.api.node_health import NodeHealth, NodeHealthStatus, Strike, Suspicion, read_health
 from trainmedic.kube import paths
 from trainmedic.kube.client import Client, Conflict, merge_patch
+from trainmedic.manifests.repair import render_changed_conditions
 from trainmedic.migrations import migrate_node_status
 from trainmedic.quarantine.evidence import add_strike, add_suspicion
+from trainmedic.quarantine.preflight import get_untested_label
 
 TRIES = 10
 
@@ -35,7 +37,7 @@ async def write_status(client: Client, health: NodeHealth, status: NodeHealthSta
     raise Conflict(409, f"nodehealth {health.metadata.name} keeps changing")
 
 
-async def set_taint(client: Client, node: Node, value: str | None) -> None:
+async def set_taint(client: Client, node: Node, key: str, value: str | None) -> None:
     """Raises Conflict if our taint has changed since `node` was read."""
     path = f"{paths.NODES}/{node.name}"
     for _ in range(TRIES):
@@ -44,7 +46,7 @@ async def set_taint(client: Client, node: Node, value: str | None) -> None:
             break
         taints: list[Json] = [taint for taint in get_taints(body) if not is_our_taint(taint)]
         if value:
-            taints.append({"key": TAINT_KEY, "value": value, "effect": "NoSchedule"})
+            taints.append({"key": key, "value": value, "effect": "NoSchedule"})
         try:
             # The list is replaced whole, so the version guards everyone else's taints.
             await client.patch(path, {"spec": {"taints": taints}}, version=body["metadata"]["resourceVersion"])
@@ -52,6 +54,28 @@ async def set_taint(client: Client, node: Node, value: str | None) -> None:
             continue
         return
     raise Conflict(409, f"node {node.name} has changed")
+
+
+async def publish_status(client: Client, node: Node, status: NodeHealthStatus, now: datetime) -> None:
+    """Brings the Node's repair conditions and its preflight label into line with the stored status."""
+    path, precondition = f"{paths.NODES}/{node.name}", {"uid": node.uid}
+    if conditions := render_changed_conditions(status, node, now):
+        await client.patch_unread(f"{path}/status", {"metadata": precondition, "status": {"conditions": conditions}})
+    if (label := get_untested_label(status)) != node.labels.get(UNTESTED_LABEL):
+        await client.patch_unread(path, {"metadata": precondition | {"labels": {UNTESTED_LABEL: label}}})
+
+
+async def read_or_create_health(client: Client, node: Node) -> NodeHealth:
+    """Raises ValueError if the stored one cannot be read."""
+    path = f"{paths.NODE_HEALTHS}/{node.name}"
+    if stored := await client.get(path):
+        if (health := read_health(stored)).is_owned_by(node.uid):
+            return health
+        await client.delete(path, uid=health.metadata.uid)
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+    metadata = {"name": node.name, "ownerReferences": [owner]}
+    manifest = {"apiVersion": API_VERSION, "kind": "NodeHealth", "metadata": metadata}
+    return read_health(await client.create(paths.NODE_HEALTHS, manifest))
 
 
 async def report_suspicion(client: Client, suspicion: Suspicion) -> None:
@@ -72,19 +96,10 @@ async def _report(
     if not (body := await client.get(f"{paths.NODES}/{evidence.node}")):
         return
     node, now = read_node(body), datetime.now(UTC)
-    path = f"{paths.NODE_HEALTHS}/{node.name}"
+    if evidence.time < node.created:  # It is about an earlier node of that name.
+        return
     try:
-        health = read_health(stored) if (stored := await client.get(path)) else None
+        health = await read_or_create_health(client, node)
     except ValueError:  # The node reconciler logs it, and the job must go on healing.
         return
-    if health and not health.is_owned_by(node.uid):
-        await client.delete(path, uid=health.metadata.uid)
-        health = None
-    if health is None:
-        if add(NodeHealthStatus(), evidence, node, now) == NodeHealthStatus():
-            return
-        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
-        metadata = {"name": node.name, "ownerReferences": [owner]}
-        manifest = {"apiVersion": API_VERSION, "kind": "NodeHealth", "metadata": metadata}
-        health = read_health(await client.create(paths.NODE_HEALTHS, manifest))
     await write_status(client, health, add(migrate_node_status(health.status, node), evidence, node, now))

@@ -27,6 +27,8 @@ WATCHED_JOB = Resource(GROUP, VERSION, "watchedjobs")
 NODE_HEALTH = Resource(GROUP, VERSION, "nodehealths", is_namespaced=False)
 
 ALL_PODS, NODES = POD.get_path(), NODE.get_path()
+KARPENTER = "/apis/karpenter.sh"
+NODE_CLAIMS = f"{KARPENTER}/v1/nodeclaims"
 ALL_JOBS, NODE_HEALTHS = TRAINING_JOB.get_path(), NODE_HEALTH.get_path()
 
 

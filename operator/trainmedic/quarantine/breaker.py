@@ -10,9 +10,12 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
+from trainmedic.api.constants import TAINT_KEY
 from trainmedic.api.core import Node
 from trainmedic.api.node_health import NodeHealthStatus
+from trainmedic.api.repair import RepairSettings
 from trainmedic.api.retest import RetestSettings
+from trainmedic.quarantine.conditions import ConditionSettings
 from trainmedic.quarantine.evidence import get_upheld_suspicions
 
 
@@ -33,6 +36,9 @@ class QuarantinePolicy:
     max_returns: int = 2
     return_window: timedelta = timedelta(days=7)
     retest: RetestSettings = field(default_factory=RetestSettings)
+    repair: RepairSettings = field(default_factory=RepairSettings)
+    conditions: ConditionSettings = field(default_factory=ConditionSettings)
+    taint_key: str = TAINT_KEY
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[0-9]{1,6}|([1-9][0-9]?|100)%", self.max_nodes):
@@ -60,7 +66,7 @@ def request_taint(status: NodeHealthStatus, node: Node) -> TaintRequest | None:
     is_tainted = node.taint is not None
     if status.faults:
         has_cleared = all(fault.cleared_at for fault in status.faults)
-        return TaintRequest(node.name, True, is_tainted, has_cleared, status.faults[0].time)
+        return TaintRequest(node.name, status.has_confirmed_fault, is_tainted, has_cleared, status.faults[0].time)
     upheld = get_upheld_suspicions(status)
     return TaintRequest(node.name, False, is_tainted, False, upheld[0].time) if upheld else None
 

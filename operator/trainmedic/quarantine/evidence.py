@@ -1,7 +1,7 @@
 """The evidence against a node. There are two kinds, and they are trusted differently.
 
-A fault is confirmed, by the node's agent or by a test. Faults are copied from the agent's report into status, so that
-a report that is lost or trimmed frees no node.
+A fault is confirmed by the node's agent or by a test, or is reported in another agent's condition. Faults are copied
+into status, so that a report that is lost or trimmed frees no node.
 
 Suspicions and strikes are accusations by jobs. They come from tenants' pods, so they never confirm a fault. A suspicion
 is overruled if the agent saw nothing, or if its namespace already makes another node suspect. A job reports the same
@@ -17,15 +17,17 @@ from statistics import median_low
 from trainmedic.api.constants import FailureClass
 from trainmedic.api.core import Node
 from trainmedic.api.node_health import (
-    ConfirmedFault,
+    Fault,
     Hardware,
     NodeHealthStatus,
     NodeState,
     OverruleReason,
+    RepairAction,
     Strike,
     Suspicion,
 )
 from trainmedic.api.node_report import HEARTBEAT_SECONDS, Coverage, FindingSource, NodeFinding, NodeReport, Severity
+from trainmedic.quarantine.conditions import ConditionSettings, list_condition_faults, list_standing_ids
 from trainmedic.util.text import sanitize
 
 # A report is stale after two missed heartbeats and a minute's grace.
@@ -39,6 +41,8 @@ STRIKES_TO_TEST = 3
 _GPU_CLASSES = (FailureClass.GPU_FAULT, FailureClass.GPU_MEMORY_FAULT, FailureClass.CUDA_KERNEL_ERROR)
 # A job may fail this long after a fault, since a stopped rank is noticed only when a collective times out or hangs.
 MAX_ERROR_DELAY = timedelta(hours=1)
+# A GPU that does not answer cannot be reset.
+_UNREACHABLE = frozenset({"GpuLost", "GpuMissing", "Xid79"})
 _OBSERVED_THROUGH = {Hardware.GPUS: FindingSource.NVML, Hardware.HOST_MEMORY: FindingSource.EDAC}
 
 
@@ -62,18 +66,18 @@ def get_coverage(report: NodeReport | None, source: FindingSource, now: datetime
 
 def get_boot_ids(node: Node, report: NodeReport | None) -> list[str]:
     """The kubelet and the agent give the same id, except just after a reboot, when one of them is ahead."""
-    return sorted({node.boot_id, _get_agent_boot_id(report)} - {""})
+    return sorted({node.boot_id, get_agent_boot_id(report)} - {""})
 
 
 def has_rebooted(since: Sequence[str], node: Node, report: NodeReport | None, now: datetime) -> bool:
     """`since` holds the ids of an earlier boot. A fresh report decides alone, and otherwise the kubelet counts too."""
     current = (
-        [_get_agent_boot_id(report)] if get_freshness(report, now) is Freshness.FRESH else get_boot_ids(node, report)
+        [get_agent_boot_id(report)] if get_freshness(report, now) is Freshness.FRESH else get_boot_ids(node, report)
     )
     return bool(since) and any(each and each not in since for each in current)
 
 
-def _get_agent_boot_id(report: NodeReport | None) -> str:
+def get_agent_boot_id(report: NodeReport | None) -> str:
     return sanitize(report.boot_id, 64) if report else ""
 
 
@@ -82,17 +86,33 @@ def find_new_faults(status: NodeHealthStatus, report: NodeReport | None) -> list
     return [finding for id_, finding in _get_reported_faults(report).items() if id_ not in known]
 
 
-def update_faults(status: NodeHealthStatus, node: Node, report: NodeReport | None, now: datetime) -> NodeHealthStatus:
-    """Adds the report's new faults to status, and marks those that have cleared."""
-    findings = _get_reported_faults(report)
+def update_faults(
+    status: NodeHealthStatus, node: Node, report: NodeReport | None, conditions: ConditionSettings, now: datetime
+) -> NodeHealthStatus:
+    """Adds the new faults to status, and marks those that have cleared."""
+    findings, standing = _get_reported_faults(report), list_standing_ids(node, conditions)
+    known = {*status.released_faults, *(fault.id for fault in status.faults)}
+    new = [_make_fault(each, now) for each in find_new_faults(status, report)]
+    new += [each for each in list_condition_faults(node, conditions, now) if each.id not in known]
+    # A condition that comes back takes its own place, so that one that flaps cannot crowd out the agent's faults.
+    renewed = {each.condition for each in new} - {None}
+    kept = [each for each in status.faults if each.condition not in renewed]
     # A fault that does not fit stays in the report, and quarantines the node again after the release.
-    faults = [*status.faults, *(_make_fault(each, now) for each in find_new_faults(status, report))][:MAX_FAULTS]
-    return status.replace(faults=[_update_fault(fault, findings.get(fault.id), node, report, now) for fault in faults])
+    return status.replace(
+        faults=[
+            fault.replace(cleared_at=None if fault.id in standing else fault.cleared_at or now)
+            if fault.condition
+            else _update_fault(fault, findings.get(fault.id), node, report, now)
+            for fault in [*kept, *new][:MAX_FAULTS]
+        ]
+    )
 
 
 def release_faults(status: NodeHealthStatus, report: NodeReport | None) -> NodeHealthStatus:
     """Covers only the faults in status, since whoever released the node could not know of any reported later."""
-    ids, reported = [*status.released_faults, *(fault.id for fault in status.faults)], _get_reported_faults(report)
+    # A condition's id has only seconds, so one that has cleared is not remembered, and can count again.
+    covered = [fault.id for fault in status.faults if not (fault.condition and fault.cleared_at)]
+    ids, reported = [*status.released_faults, *covered], _get_reported_faults(report)
     forgotten = set([each for each in ids if each not in reported][: -2 * MAX_FAULTS])
     return status.replace(faults=[], released_faults=[each for each in ids if each not in forgotten])
 
@@ -102,8 +122,10 @@ def _get_reported_faults(report: NodeReport | None) -> dict[str, NodeFinding]:
 
 
 def _update_fault(
-    fault: ConfirmedFault, finding: NodeFinding | None, node: Node, report: NodeReport | None, now: datetime
-) -> ConfirmedFault:
+    fault: Fault, finding: NodeFinding | None, node: Node, report: NodeReport | None, now: datetime
+) -> Fault:
+    if finding:  # A finding can grow graver as more symptoms show.
+        fault = fault.replace(gpu=finding.gpu and finding.gpu.uuid, needs=_choose_lightest_repair(finding))
     if finding and finding.cleared_at is None:
         return fault.replace(cleared_at=None, boot_ids=get_boot_ids(node, report))
     # Only a reboot clears a fault that the agent no longer lists. If the fault outlasts the reboot, it is found again.
@@ -112,8 +134,15 @@ def _update_fault(
     return fault.replace(boot_ids=fault.boot_ids or get_boot_ids(node, report))
 
 
-def _make_fault(finding: NodeFinding, now: datetime) -> ConfirmedFault:
-    return ConfirmedFault(
+def _choose_lightest_repair(finding: NodeFinding) -> RepairAction:
+    if finding.permanent:
+        return RepairAction.REPLACE
+    can_be_reset = finding.gpu and finding.gpu.uuid and _UNREACHABLE.isdisjoint([finding.reason, *finding.symptoms])
+    return RepairAction.RESET if can_be_reset else RepairAction.REBOOT
+
+
+def _make_fault(finding: NodeFinding, now: datetime) -> Fault:
+    return Fault(
         id=finding.id,
         time=min(max(finding.time, _EPOCH), now).replace(microsecond=0),
         failure_class=finding.failure_class,

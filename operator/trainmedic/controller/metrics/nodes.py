@@ -10,7 +10,7 @@ from prometheus_client.core import Metric
 
 from trainmedic.api.constants import HARDWARE_CLASSES
 from trainmedic.api.core import Node
-from trainmedic.api.node_health import NodeHealth, NodeHealthStatus, NodeState, RetestResult
+from trainmedic.api.node_health import NodeHealth, NodeHealthStatus, NodeState, RepairAction, RepairWait, RetestResult
 from trainmedic.api.node_report import Coverage, FindingSource, NodeFinding, NodeReport
 from trainmedic.controller.cache import Cache
 from trainmedic.controller.metrics.instruments import OTHER, make_counter, make_gauge, make_total
@@ -69,6 +69,7 @@ class NodeCounters:
 
 MAX_XIDS_OF_A_NODE = 8
 BLIND = "Blind"
+REQUESTED = "Nothing"
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,16 @@ def _collect_totals(snapshot: NodeSnapshot) -> Iterator[Metric]:
     yield make_total(
         "nodes_held_by_breaker", "Accused nodes that quarantine.maxNodes left untainted", snapshot.held_by_breaker
     )
-    yield make_total("nodes_needing_repair", "Nodes that stay out until a person releases them", to_repair)
+    yield make_total("nodes_needing_repair", "Nodes that have failed a test, or need replacing", to_repair)
+    steps = collections.Counter(
+        (each.repair.action, each.repair.waiting_for or REQUESTED) for each in statuses if each.repair and not each.repair.done_at
+    )
+    yield make_gauge(
+        "node_repairs",
+        "Nodes that need a step of repair, by what keeps it from being requested",
+        ["action", "waiting_for"],
+        (([action, wait], steps[action, wait]) for action in RepairAction for wait in (*RepairWait, REQUESTED)),
+    )
     states = collections.Counter([status.state for status in statuses] + [NodeState.HEALTHY] * without)
     yield make_gauge(
         "nodes", "Nodes, by quarantine state", ["state"], (([state], states[state]) for state in NodeState)
