@@ -36,6 +36,23 @@ def limits(**amounts):
     return {"resources": {"limits": amounts}}
 
 
+def required_terms(pod):
+    affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
+    return affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [])
+
+
+def is_allowed(pod, node):
+    """Stands in for the scheduler, but only for the requirements that keep a pod off a node."""
+
+    def excludes(rule):
+        value = node.name if rule["key"] == "metadata.name" else node.labels.get(rule["key"])
+        is_listed = value in rule.get("values", [])
+        return {"NotIn": is_listed, "DoesNotExist": value is not None}.get(rule["operator"], False)
+
+    terms = required_terms(pod)
+    return not terms or any(not any(excludes(rule) for rules in term.values() for rule in rules) for term in terms)
+
+
 def node(name, memory=1000 * GIB, cpu=64, gpus=0, labels=None, not_ready_since=None, taint=None, created=None):
     allocatable = {"memory": Decimal(memory), "cpu": Decimal(cpu), "nvidia.com/gpu": Decimal(gpus)}
     return Node(

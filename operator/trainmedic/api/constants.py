@@ -22,6 +22,8 @@ HEALING_LABEL = f"{GROUP}/healing"
 # On the kept logs of such a workload. Its value is the name of the WatchedJob.
 RECORD_LABEL = f"{GROUP}/watched-job"
 NODE_LABEL = f"{GROUP}/node"
+# On a node that is in preflight. Its value says what has yet to pass: HostMemory, and then GPUs.
+UNTESTED_LABEL = f"{GROUP}/untested"
 # On re-test pods. Its value says which test: MEMORY_TEST or CUSTOM_TEST.
 RETEST_LABEL = f"{GROUP}/retest"
 MEMORY_TEST = "memory"

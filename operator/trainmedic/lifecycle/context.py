@@ -28,6 +28,7 @@ from trainmedic.lifecycle.ports import Cluster, FolderLocks, LogTarget, PodPatch
 from trainmedic.lifecycle.state import State
 from trainmedic.manifests.checkpoint_pods import HelperSettings, HelperTask, SidecarSettings
 from trainmedic.manifests.names import get_suffix, name_pod, parse_suffix
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.util.text import sanitize
 
@@ -50,6 +51,7 @@ class Settings:
     suspect_ttl: timedelta = timedelta(hours=24)
     sidecar: SidecarSettings | None = None
     supervisor: SupervisorSettings | None = None
+    placement: PlacementSettings = field(default_factory=PlacementSettings)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from trainmedic.manifests.checkpoint_pods import (
     render_user_lookup,
 )
 from trainmedic.manifests.names import name_helper
-from trainmedic.manifests.placement import prefer_nodes
+from trainmedic.manifests.placement import list_nodes_to_label, prefer_nodes
 from trainmedic.manifests.pod_groups import choose_pod_group
 from trainmedic.manifests.volumes import is_on_host
 
@@ -174,14 +174,15 @@ async def _create(run: JobRun, request: HelperRequest) -> HelperResult | None:
     avoided, loader = _list_excluded_nodes(run), find_node_that_failed_to_load(run.status)
     if loader and verification.exclude_node and _has_node_other_than(run, [*avoided, loader]):
         avoided.append(loader)
-    settings, node = run.settings.helper, verification.pin_node
+    settings, placement, node = run.settings.helper, run.settings.placement, verification.pin_node
     pod = render_helper_pod(
-        run.job, template, settings, name, request.task, _list_arguments(run, request), avoided, node
+        run.job, template, settings, name, request.task, _list_arguments(run, request), avoided, placement, node
     )
     if not run.makes_pods:  # Its pods cannot make way, and may hold a volume that only one node can attach.
         prefer_nodes(pod["spec"], sorted({each.node for each in list_kept_pods(run) if each.node}))
     looks_up = request.task is HelperTask.VERIFY and not request.is_optional and _needs_user_lookup(run)
-    refusal = await run.cluster.create_pods([_with_user_lookup(run, pod) if looks_up else pod], avoided)
+    to_label = list_nodes_to_label(avoided, placement)
+    refusal = await run.cluster.create_pods([_with_user_lookup(run, pod) if looks_up else pod], to_label)
     if refusal is None:
         run.wait(request.reason, f"{name} {request.activity}")
         return None

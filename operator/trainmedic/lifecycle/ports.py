@@ -103,7 +103,7 @@ class ClusterWriter(Protocol):
         service: Json | None = None,
         group: tuple[PodGroupRef, Json] | None = None,
     ) -> Refusal | None:
-        """Also labels the avoided nodes, since the pods keep off them by that label."""
+        """First labels `avoided_nodes`, which has only the nodes that the pods keep off by their label."""
 
     async def patch_pods(self, patches: Sequence[PodPatch]) -> None: ...
 

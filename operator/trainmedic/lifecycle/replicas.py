@@ -10,6 +10,7 @@ from trainmedic.lifecycle.kept_pods import find_fault_of_node
 from trainmedic.lifecycle.orders import build_first_task, build_run_order, build_spare_order
 from trainmedic.manifests.checkpoint_pods import render_sidecar
 from trainmedic.manifests.names import make_suffix, name_pod
+from trainmedic.manifests.placement import list_nodes_to_label
 from trainmedic.manifests.supervisor import add_sidecar, add_supervisor
 from trainmedic.manifests.trainer import render_spare_pod, render_trainer_pod
 
@@ -27,7 +28,8 @@ def render_own_sidecar(run: JobRun, index: int = 0) -> Json | None:
 
 def render_replica(run: JobRun, replica: ReplicaId, *, with_sidecar: bool = True) -> Json:
     template, role = run.templates[replica.role], run.gang.get_role(replica.role)
-    pod, is_supervised = render_trainer_pod(run.job, template, replica.role, replica.index), role and role.supervised
+    pod = render_trainer_pod(run.job, template, replica.role, replica.index, run.settings.placement)
+    is_supervised = role and role.supervised
     if is_supervised:
         add_supervisor(pod, template, run.settings.helper, build_run_order(run, replica))
     if with_sidecar and run.has_sidecar(replica) and (sidecar := render_own_sidecar(run, replica.index)):
@@ -60,7 +62,8 @@ async def create_spares(run: JobRun) -> None:
     if not gang.spares or gang.generation != run.metadata.generation or not (spares := render_missing_spares(run)):
         return
     if gang.spares_created_at is None or gang.spares_created_at + SPARE_INTERVAL <= run.now:
-        refusal = await run.cluster.create_pods(spares, [each.node for each in run.status.avoided_nodes])
+        avoided = [each.node for each in run.status.avoided_nodes]
+        refusal = await run.cluster.create_pods(spares, list_nodes_to_label(avoided, run.settings.placement))
         run.update_gang(spares_created_at=run.now)
         if refusal and all(each.reason != _SPARE_REFUSED for each in run.status.warnings):
             run.warn(_SPARE_REFUSED, f"The job runs with fewer spares than spec.spares. {refusal.message}")
@@ -70,7 +73,7 @@ async def create_spares(run: JobRun) -> None:
 def _render_spare(run: JobRun, suffix: str) -> Json:
     """A spare has the sidecar, since it may become worker 0."""
     template = run.templates[WORKER]
-    pod = render_spare_pod(run.job, template, suffix)
+    pod = render_spare_pod(run.job, template, suffix, run.settings.placement)
     add_supervisor(pod, template, run.settings.helper, build_spare_order(run))
     if sidecar := render_own_sidecar(run):
         add_sidecar(pod, sidecar, build_first_task(run, None))

@@ -16,7 +16,7 @@ from trainmedic.api.pod_template import Template
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.manifests.environment import escape_references
 from trainmedic.manifests.names import render_owned_metadata
-from trainmedic.manifests.placement import exclude_nodes, leave_pool
+from trainmedic.manifests.placement import PlacementSettings, exclude_nodes, leave_pool
 from trainmedic.manifests.store_access import add_pod_access, render_container_access
 from trainmedic.manifests.volumes import (
     find_checkpoint_mounts,
@@ -69,6 +69,7 @@ def render_helper_pod(
     task: HelperTask,
     arguments: Sequence[str],
     avoided_nodes: Sequence[str],
+    placement: PlacementSettings,
     node: str | None = None,
 ) -> Json:
     written = template.source["spec"]
@@ -101,7 +102,7 @@ def render_helper_pod(
         leave_pool(spec)
     if node:
         spec["nodeName"] = node
-    exclude_nodes(spec, avoided_nodes)
+    exclude_nodes(spec, avoided_nodes, placement)
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _render_metadata(job, template, name, task), "spec": spec}
     if is_url(job.spec.checkpoint.path):
         add_pod_access(pod, template)

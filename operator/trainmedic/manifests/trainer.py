@@ -17,7 +17,7 @@ from trainmedic.manifests.environment import (
     merge_env,
 )
 from trainmedic.manifests.names import get_suffix, name_host, name_pod, name_service, render_owned_metadata
-from trainmedic.manifests.placement import exclude_nodes, prefer_other_nodes
+from trainmedic.manifests.placement import PlacementSettings, exclude_nodes, prefer_other_nodes, require_tested_node
 from trainmedic.manifests.pod_groups import join_pod_group
 
 SHARED_MEMORY_VOLUME = "trainmedic-shm"
@@ -31,10 +31,13 @@ def render_dry_run_pod(job: TrainingJob, template: Template) -> Json:
     )
 
 
-def render_trainer_pod(job: TrainingJob, template: Template, role: str, index: int) -> Json:
+def render_trainer_pod(
+    job: TrainingJob, template: Template, role: str, index: int, placement: PlacementSettings
+) -> Json:
     """The attempt, the checkpoint, the overrides and the avoided nodes come from the job's status."""
     status, replica = job.status, ReplicaId(role, index)
-    pod = _render_member(job, template, role, get_suffix(status, role, index), list_replica_labels(status, replica))
+    suffix, labels = get_suffix(status, role, index), list_replica_labels(status, replica)
+    pod = _render_member(job, template, role, suffix, labels, placement)
     offered = list_offered_variables(job, template, replica)
     apply_overrides(pod["spec"], template, _get_overrides_for_spec(job, template, role), offered)
     if resume_args := get_resume_args(job, role):
@@ -42,16 +45,18 @@ def render_trainer_pod(job: TrainingJob, template: Template, role: str, index: i
     return pod
 
 
-def render_spare_pod(job: TrainingJob, template: Template, suffix: str) -> Json:
+def render_spare_pod(job: TrainingJob, template: Template, suffix: str, placement: PlacementSettings) -> Json:
     """A spare has no rank. It gets its variables with the order that makes it a worker."""
     labels = {SPARE_LABEL: "true", ATTEMPT_LABEL: str(job.status.attempt)}
-    pod = _render_member(job, template, WORKER, suffix, labels)
+    pod = _render_member(job, template, WORKER, suffix, labels, placement)
     apply_overrides(pod["spec"], template, _get_overrides_for_spec(job, template, WORKER), {})
     prefer_other_nodes(pod["spec"], job.metadata.name)
     return pod
 
 
-def _render_member(job: TrainingJob, template: Template, role: str, suffix: str, labels: dict[str, str]) -> Json:
+def _render_member(
+    job: TrainingJob, template: Template, role: str, suffix: str, labels: dict[str, str], placement: PlacementSettings
+) -> Json:
     labels = {JOB_LABEL: job.metadata.name, ROLE_LABEL: role} | labels
     pod = _render_pod(template, render_owned_metadata(job.metadata, name_pod(job.metadata, role, suffix), labels))
     spec = pod["spec"]
@@ -65,7 +70,8 @@ def _render_member(job: TrainingJob, template: Template, role: str, suffix: str,
     pod["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", template.trainer.name)
     pod["metadata"]["annotations"] = _DO_NOT_DISRUPT | pod["metadata"]["annotations"]
     join_pod_group(pod, job, role)
-    exclude_nodes(spec, [entry.node for entry in job.status.avoided_nodes])
+    exclude_nodes(spec, [entry.node for entry in job.status.avoided_nodes], placement)
+    require_tested_node(spec, template, placement)
     return pod
 
 

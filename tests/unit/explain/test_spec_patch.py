@@ -10,6 +10,7 @@ from tests.unit.lifecycle.driver import running
 from trainmedic.api.pod_template import read_template
 from trainmedic.api.trainingjob import TrainingJobSpec
 from trainmedic.explain.spec_patch import format_yaml
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.trainer import render_trainer_pod
 
 SECRET = {"valueFrom": {"secretKeyRef": {"name": "s", "key": "k", "optional": True}}}
@@ -61,7 +62,10 @@ def patched(driver):
 
 
 def pods(job):
-    return [render_trainer_pod(job, read_template(each.template), each.name, 0) for each in job.spec.all_roles]
+    return [
+        render_trainer_pod(job, read_template(each.template), each.name, 0, PlacementSettings())
+        for each in job.spec.all_roles
+    ]
 
 
 def test_the_patched_spec_gives_the_healed_pods_with_no_overrides(healed):

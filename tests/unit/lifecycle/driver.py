@@ -8,7 +8,7 @@ import pytest
 
 from tests.unit import builders
 from trainmedic.api.base import format_time
-from trainmedic.api.constants import Verdict
+from trainmedic.api.constants import NODE_LABEL, Verdict
 from trainmedic.api.core import ContainerExit, read_pod
 from trainmedic.api.node_health import NodeHealth
 from trainmedic.api.status import TrainingJobStatus
@@ -218,13 +218,15 @@ class Driver:
         return self.refusal
 
     async def create_pods(self, pods, avoided_nodes, service=None, group=None):
+        for node in (self.nodes[name] for name in avoided_nodes if name in self.nodes):
+            self.nodes[node.name] = replace(node, labels=node.labels | {NODE_LABEL: node.name})
         if group:
             self.groups[group[0].name] = group[1]
         for body in pods:
             if message := self.refuse(body):
                 return Refusal(message)
             if not self.refusal:
-                self._create(body, avoided_nodes)
+                self._create(body)
         return self.refusal
 
     async def delete_pod_group(self, group):
@@ -234,12 +236,13 @@ class Driver:
         added = {"uid": body["metadata"]["name"], "creationTimestamp": self.now.isoformat()}
         return read_pod(body | {"metadata": body["metadata"] | added})
 
-    def _create(self, body, avoided):
+    def _create(self, body):
         name = body["metadata"]["name"]
         assert name not in self.pods
         pod = self._read(body)
         usable = [node for node in self.nodes.values() if not node.not_ready_since and not node.taint]
-        nodes = [pod.node] if pod.node else [node.name for node in usable if node.name not in (*avoided, *self.full)]
+        allowed = [node.name for node in usable if node.name not in self.full and builders.is_allowed(body, node)]
+        nodes = [pod.node] if pod.node else allowed
         if nodes:
             running = tuple(replace(each, running=True) for each in pod.containers)
             pod = replace(

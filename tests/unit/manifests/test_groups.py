@@ -3,6 +3,7 @@ import pytest
 from tests.unit.builders import job, limits, role
 from trainmedic.api.pod_template import read_template
 from trainmedic.api.recovery import GangStatus
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.pod_groups import COSCHEDULING, KUEUE, VOLCANO, choose_pod_group, render_pod_group
 from trainmedic.manifests.trainer import render_trainer_pod
 
@@ -23,7 +24,7 @@ class Attempt:
         self.job = subject.replace(status=subject.status.replace(attempt=1, gang=gang))
 
     def pod(self, name="worker"):
-        return render_trainer_pod(self.job, self.templates[name], name, 0)
+        return render_trainer_pod(self.job, self.templates[name], name, 0, PlacementSettings())
 
     @property
     def pod_group(self):

@@ -13,6 +13,7 @@ from trainmedic.manifests.checkpoint_pods import (
     render_sidecar,
 )
 from trainmedic.manifests.limit_ranges import fit_limit_ranges
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.supervisor import add_sidecar
 from trainmedic.manifests.trainer import render_trainer_pod
 
@@ -20,7 +21,7 @@ SIZE = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": 2, "me
 SETTINGS = HelperSettings("medic", resources=SIZE)
 JOB = job(**saving(limits(cpu=4, memory="1Gi")))
 TEMPLATE = read_template(JOB.spec.template)
-HELPER = render_helper_pod(JOB, TEMPLATE, SETTINGS, "h", HelperTask.VERIFY, [], [])
+HELPER = render_helper_pod(JOB, TEMPLATE, SETTINGS, "h", HelperTask.VERIFY, [], [], PlacementSettings())
 
 
 def fitted(pod, kind="Container", **bounds):
@@ -55,7 +56,7 @@ def test_a_ratio_never_lowers_a_helpers_memory_limit():
 
 
 def test_in_a_worker_only_the_sidecar_is_resized_and_it_stays_guaranteed():
-    pod = render_trainer_pod(JOB, TEMPLATE, "worker", 0)
+    pod = render_trainer_pod(JOB, TEMPLATE, "worker", 0, PlacementSettings())
     add_sidecar(pod, render_sidecar(JOB, TEMPLATE, SETTINGS, SidecarSettings()), None)
     spec = fitted(pod, min={"cpu": "1"})
     size = spec["initContainers"][0]["resources"]

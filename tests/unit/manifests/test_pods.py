@@ -9,9 +9,10 @@ from tests.unit.builders import CLAIM, job, limits, saving
 from trainmedic.api.pod_template import read_template
 from trainmedic.manifests.checkpoint_pods import HelperSettings, HelperTask, render_helper_pod
 from trainmedic.manifests.names import name_host, name_service, shorten_node_name
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.trainer import render_trainer_pod
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PLACEMENT = PlacementSettings()
 AVOIDING = {"avoidedNodes": [{"node": "bad", "since": "2030-01-01T00:00:00Z", "until": "2030-01-02T00:00:00Z"}]}
 
 
@@ -19,16 +20,16 @@ def worker(index=0, **fields):
     subject = job(**fields)
     written = deepcopy(subject.spec.template)
     template = read_template(subject.spec.template)
-    pod = render_trainer_pod(subject, template, "worker", index)
+    pod = render_trainer_pod(subject, template, "worker", index, PLACEMENT)
     assert (subject.spec.template, template.source) == (written, read_template(written).source)
     return pod
 
 
 def helper(task=HelperTask.VERIFY, **fields):
     subject = job(**saving(**fields))
-    return render_helper_pod(subject, read_template(subject.spec.template), HelperSettings("medic"), "h", task, [], [])[
-        "spec"
-    ]
+    return render_helper_pod(
+        subject, read_template(subject.spec.template), HelperSettings("medic"), "h", task, [], [], PLACEMENT
+    )["spec"]
 
 
 def test_a_worker_has_the_contracts_labels_and_variables():
@@ -92,16 +93,6 @@ def test_the_users_own_shared_memory_volume_is_resized_in_place():
 
     assert pod["spec"]["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "4Gi"}}]
     assert trainer_of(pod)["volumeMounts"] == [mount]
-
-
-def test_avoidance_is_added_to_each_of_the_users_alternatives():
-    zones = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "xy"]
-    pod = worker(pod={"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": zones}}}}, status=AVOIDING)
-    ours = {"key": "trainmedic.io/node", "operator": "NotIn", "values": ["bad"]}
-
-    assert pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"] == [
-        {"matchExpressions": [*zone["matchExpressions"], ours]} for zone in zones
-    ]
 
 
 def test_nulls_and_a_restart_policy_in_the_template_do_no_harm():
@@ -196,7 +187,9 @@ def test_a_helper_keeps_the_templates_labels_but_joins_no_queue():
         "annotations": {"gke-gcsfuse/volumes": "true"},
     }
     template = read_template(subject.spec.template | {"metadata": metadata})
-    rendered = render_helper_pod(subject, template, HelperSettings("medic"), "h", HelperTask.VERIFY, [], [])["metadata"]
+    rendered = render_helper_pod(subject, template, HelperSettings("medic"), "h", HelperTask.VERIFY, [], [], PLACEMENT)[
+        "metadata"
+    ]
 
     assert rendered["labels"].keys() & metadata["labels"].keys() == {"team"}
     assert rendered["annotations"]["gke-gcsfuse/volumes"] == "true"
@@ -206,7 +199,7 @@ def test_no_mount_leads_out_of_a_helpers_root():
     mounts = [{"name": "data", "mountPath": path} for path in ("/ckpt", "/ckpt/run/../../../opt/venv")]
     saver = job(**saving(trainer={"volumeMounts": mounts}))
     pod = render_helper_pod(
-        saver, read_template(saver.spec.template), HelperSettings("medic"), "h", HelperTask.VERIFY, [], []
+        saver, read_template(saver.spec.template), HelperSettings("medic"), "h", HelperTask.VERIFY, [], [], PLACEMENT
     )
 
     assert [mount["mountPath"] for mount in trainer_of(pod)["volumeMounts"]] == ["/trainer/ckpt"]

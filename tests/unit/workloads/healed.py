@@ -54,7 +54,7 @@ class Healed(Owner):
         spec = self.body["spec"]
         self.places = places or [(spec["template"], {INDEX: str(index)}) for index in range(spec["parallelism"])]
         self.record = self.record.replace(spec=self._plan()[0])
-        self.nodes = {name: node(name) for name in "abcd"}
+        self.nodes, self.settings = {name: node(name) for name in "abcd"}, SETTINGS
         self.truth, self.launches, self.place_of, self.locks, self.task_reports = {}, {}, {}, {}, {}
         self.is_idle, self.is_webhook_up, self.choices, self.verdict = False, True, Choices(), EMPTY
         self.slow, self.resize_refusal, self.refusal, self.held_since, self.has_exited = set(), None, None, {}, {}
@@ -160,7 +160,7 @@ class Healed(Owner):
         if self.is_webhook_up and not self.status.ledger.left_out:
             role = self.kind.get_role(labels)
             replica = ReplicaId(watched.get_job_role(role), gang.get_index(role, self.kind.get_index(labels)))
-            pod = inject(pod, self.job, replica, self.choices, SETTINGS, self.now)
+            pod = inject(pod, self.job, replica, self.choices, self.settings, self.now)
         self.place_of[name] = place
         self._add(name, pod, place)
 
@@ -269,7 +269,7 @@ class Healed(Owner):
                 pods=[pod.with_report(self.truth.get(pod.name)) for pod in map(read_pod, ours)],
                 nodes=self.nodes,
                 now=self.now,
-                settings=SETTINGS,
+                settings=self.settings,
                 cluster=self,
                 folder_locks=FolderLocks(dict(self.locks)),
                 released={},
@@ -289,7 +289,7 @@ class Healed(Owner):
             assert not run.pods_to_halt
         if not self.status.ledger.is_healing:
             job = as_training_job(self.record, only_observed=True)
-            run = WatchRun.begin(job, workload, SETTINGS, self.nodes, self.health, self.now)
+            run = WatchRun.begin(job, workload, self.settings, self.nodes, self.health, self.now)
             complete(machine.reconcile(run))
             self._store(run)
 

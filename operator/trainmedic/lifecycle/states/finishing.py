@@ -30,6 +30,7 @@ from trainmedic.manifests.checkpoint_pods import (
     list_attempt_arguments,
     render_helper_pod,
 )
+from trainmedic.manifests.placement import list_nodes_to_label
 from trainmedic.manifests.volumes import find_checkpoint_mounts, is_writable, parse_checkpoint_folder
 
 HELPER_START_TIMEOUT = timedelta(minutes=2)
@@ -79,8 +80,9 @@ async def _create_helper(run: JobRun, name: str) -> Refusal | None:
     if is_writable(run.spec.checkpoint, template) and not is_in_doubt:
         arguments.append("--discard-copies")
     avoided = [each.node for each in run.status.avoided_nodes if not each.if_possible]
-    pod = render_helper_pod(run.job, template, run.settings.helper, name, HelperTask.FINISH, arguments, avoided)
-    return await run.cluster.create_pods([pod], avoided)
+    settings, placement = run.settings.helper, run.settings.placement
+    pod = render_helper_pod(run.job, template, settings, name, HelperTask.FINISH, arguments, avoided, placement)
+    return await run.cluster.create_pods([pod], list_nodes_to_label(avoided, placement))
 
 
 def _evaluate_report(run: JobRun, helper: str, output: str, folder: str) -> None:

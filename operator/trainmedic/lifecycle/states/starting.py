@@ -34,6 +34,7 @@ from trainmedic.lifecycle.ports import OVER_POD_COUNT, Refusal
 from trainmedic.lifecycle.replicas import WITH_SIDECAR, render_missing_spares, render_own_sidecar, render_replica
 from trainmedic.lifecycle.state import IN_ATTEMPT, state_of
 from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait
+from trainmedic.manifests.placement import list_nodes_to_label
 from trainmedic.manifests.pod_groups import KUEUE, render_pod_group
 from trainmedic.manifests.rendezvous import render_headless_service
 from trainmedic.manifests.trainer import render_trainer_pod
@@ -137,18 +138,19 @@ class _LazyPods(Sequence[Json]):
 
 async def _create_pods(run: JobRun) -> Refusal | None:
     group, avoided = run.gang.group, [each.node for each in run.status.avoided_nodes]
+    to_label = list_nodes_to_label(avoided, run.settings.placement)
     # Kueue admits no pod of a new group until all exist, its spares too.
     needs_spares = group and group.api_version == KUEUE and not run.gang.follows
     if (
         needs_spares
         and (spares := render_missing_spares(run))
-        and (refusal := await run.cluster.create_pods(spares, avoided))
+        and (refusal := await run.cluster.create_pods(spares, to_label))
     ):
         return replace(refusal, position=None)
     body = render_pod_group(run.job, group, run.templates) if group else None
     return await run.cluster.create_pods(
         _LazyPods(run.gang_pods.absent, partial(render_replica, run)),
-        avoided_nodes=avoided,
+        avoided_nodes=to_label,
         service=render_headless_service(run.metadata),
         group=(group, body) if group and body else None,
     )
@@ -186,7 +188,9 @@ async def _is_supervisor_refused(run: JobRun, refusal: Refusal) -> bool:
         return False
     replica = run.gang_pods.absent[refusal.position]
     role = run.gang.get_role(replica.role)
-    plain = render_trainer_pod(run.job, run.templates[replica.role], replica.role, replica.index)
+    plain = render_trainer_pod(
+        run.job, run.templates[replica.role], replica.role, replica.index, run.settings.placement
+    )
     if not (role and role.supervised) or await run.cluster.dry_run([plain]):
         return False
     return await run.cluster.dry_run([render_replica(run, replica, with_sidecar=False)]) is not None

@@ -26,7 +26,7 @@ from trainmedic.api.watchedjob import WorkloadJob, get_owner_label
 from trainmedic.lifecycle.context import Settings
 from trainmedic.lifecycle.orders import FIRST_HOLD_SECONDS, IDLE_TASK
 from trainmedic.manifests.checkpoint_pods import is_guaranteed, render_sidecar, size_sidecar
-from trainmedic.manifests.placement import exclude_nodes, prefer_not_nodes
+from trainmedic.manifests.placement import exclude_nodes, prefer_not_nodes, require_tested_node
 from trainmedic.manifests.supervisor import add_sidecar, add_supervisor, find_obstacle
 from trainmedic.manifests.trainer import apply_overrides
 from trainmedic.manifests.volumes import is_writable
@@ -63,7 +63,8 @@ def inject(
         remembered=remembered,
     )
     apply_overrides(spec, template, injection.overrides, {})
-    exclude_nodes(spec, injection.avoided_nodes)
+    exclude_nodes(spec, injection.avoided_nodes, settings.placement)
+    require_tested_node(spec, template, settings.placement)
     prefer_not_nodes(spec, [each.node for each in avoided if each.if_possible])
 
     labels = {

@@ -31,6 +31,7 @@ from trainmedic.lifecycle.state import BETWEEN_ATTEMPTS, state_of
 from trainmedic.lifecycle.states.preparing import record_attempt, record_gang
 from trainmedic.lifecycle.states.stopping import choose_pods_to_stop, keeps_helper, spare_for_save
 from trainmedic.lifecycle.trainers import find_own_wait
+from trainmedic.manifests.placement import list_nodes_to_label
 from trainmedic.supervisor.messages import Action, Order
 from trainmedic.workloads.failures import mark_all_recorded
 from trainmedic.workloads.healing.run import NOT_REPLACED, HealRun, format_place
@@ -202,8 +203,9 @@ async def _stop_trainers(run: HealRun) -> None:
 
 
 async def _label_avoided_nodes(run: HealRun) -> None:
-    """The webhook keeps the next pod off them by that label."""
-    nodes = (run.nodes.get(each.node) for each in run.status.avoided_nodes if not each.if_possible)
+    """With Karpenter, the webhook keeps the next pod off them by that label."""
+    avoided = [each.node for each in run.status.avoided_nodes if not each.if_possible]
+    nodes = map(run.nodes.get, list_nodes_to_label(avoided, run.settings.placement))
     if unlabelled := [node.name for node in nodes if node and NODE_LABEL not in node.labels]:
         await run.cluster.create_pods([], unlabelled)
 
