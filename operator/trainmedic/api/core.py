@@ -47,6 +47,7 @@ class Node:
     reserved_by: tuple[tuple[str, str], ...] = ()
     """The key and value of each lasting taint that keeps other pods off."""
     boot_id: str = ""
+    capacity: Mapping[str, Decimal] = field(default_factory=dict)
 
 
 def read_node(body: Json) -> Node:
@@ -69,6 +70,7 @@ def read_node(body: Json) -> Node:
             if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(("node.kubernetes.io/", TAINT_KEY))
         ),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
+        capacity={name: parse_quantity(amount) for name, amount in status.get("capacity", {}).items()},
     )
 
 

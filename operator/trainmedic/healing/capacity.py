@@ -14,6 +14,7 @@ USABLE_PERCENT_OF_NODE = 90
 
 
 def list_eligible_nodes(template: Template, nodes: Iterable[Node]) -> list[Node]:
+    """Withdrawn GPUs count, since they may come back, and so must not size a job or make it give up."""
     pod, gpus = template.spec, template.gpus
     terms = pod.affinity.node_affinity.required.node_selector_terms
     tolerations = [*pod.tolerations, *template.gpu_tolerations]
@@ -22,10 +23,28 @@ def list_eligible_nodes(template: Template, nodes: Iterable[Node]) -> list[Node]
         for node in nodes
         if pod.node_selector.items() <= node.labels.items()
         and pod.node_name in ("", node.name)
-        and all(node.allocatable.get(name, 0) >= count for name, count in gpus.items())
+        and all(count_installed_gpus(node, name) >= count for name, count in gpus.items())
         and (not terms or any(_is_term_met(term, node) for term in terms))
         and all(any(_is_tolerated(each, *taint) for each in tolerations) for taint in node.reserved_by)
     ]
+
+
+def count_installed_gpus(node: Node, resource: str) -> int:
+    return int(max(node.capacity.get(resource, 0), node.allocatable.get(resource, 0)))
+
+
+def count_withdrawn_gpus(node: Node, resource: str) -> int:
+    """A GPU that its device plugin calls unhealthy stays in the node's capacity, but is not allocatable."""
+    return count_installed_gpus(node, resource) - int(node.allocatable.get(resource, 0))
+
+
+def offers_gpus(node: Node, template: Template) -> bool:
+    """Says whether enough for one pod are allocatable now."""
+    return all(node.allocatable.get(name, 0) >= count for name, count in template.gpus.items())
+
+
+def is_large_enough(node: Node, template: Template) -> bool:
+    return all(sum_pod_requests(template, name) <= node.allocatable.get(name, 0) for name in ("cpu", "memory"))
 
 
 def count_places(node: Node, template: Template, most: int, extra: Resources | None = None) -> int:
@@ -48,7 +67,7 @@ def estimate_memory_per_pod(template: Template, replicas: int, nodes: Iterable[N
 
     def shares(node: Node) -> Iterator[int]:
         usable = int(node.allocatable["memory"]) * USABLE_PERCENT_OF_NODE // 100
-        by_gpus = [int(node.allocatable[name]) // count for name, count in template.gpus.items() if count]
+        by_gpus = [count_installed_gpus(node, name) // count for name, count in template.gpus.items() if count]
         return (usable // pods for pods in range(1, min([replicas, *by_gpus]) + 1))
 
     sized = (node for node in list_eligible_nodes(template, nodes) if "memory" in node.allocatable)

@@ -22,6 +22,7 @@ from trainmedic.lifecycle.trainers import (
     is_unstarted,
     with_trainer_state,
 )
+from trainmedic.lifecycle.unplaced_pods import is_refused_for_preflight, list_hints
 
 PROBE_FAILED = "ProbeFailed"
 # No watch reports an Event, so a pod that is slow to start is looked at this often.
@@ -76,6 +77,8 @@ def _find_obstacle(run: JobRun, active: Sequence[Pod], unstarted: Sequence[Pod])
         return f"{pod.name} ended before it could start the trainer again"
     if pod := next((pod for pod in active if pod.is_stranded), None):
         return f"{pod.name} lost its sandbox as it started, as when its node reboots"
+    if pod := next((pod for pod in active if is_refused_for_preflight(run, pod)), None):
+        return f"{pod.name} was placed on {pod.node} just as its preflight began"
     return next(filter(None, map(find_failure_of_supervisor, active)), "")
 
 
@@ -158,7 +161,7 @@ def find_pending_reason(run: JobRun, pods: Sequence[Pod]) -> tuple[Reason, str] 
     unplaced = next((pod for pod in pods if pod.unschedulable), None)
     if unplaced is None:
         return None
-    message = f"{unplaced.name}: {unplaced.unschedulable}"
+    message = ". ".join([*list_hints(run, unplaced), f"{unplaced.name}: {unplaced.unschedulable}"])
     if avoided := ", ".join(f"{each.node} until {format_time(each.until)}" for each in run.status.avoided_nodes[-3:]):
         remedy = "Releasing the node ends that, and so does deleting the job and applying it again"
         message = f"After a fault, the job keeps off {avoided}. {remedy}. {message}"

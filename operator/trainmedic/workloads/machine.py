@@ -113,7 +113,7 @@ def _follow_owner(run: WatchRun) -> None:
     elif is_open and run.gang.running_since:
         run.update_ledger(idle_since=None)
         run.mark_running(Reason.RUNNING, f"Attempt {run.status.attempt} is running")
-    elif pending := find_pending_reason(run, [each.pod for each in waiting]):
+    elif pending := find_pending_reason(run, [run.adopt(each) for each in waiting]):
         run.wait(*pending)
     elif _has_just_failed(run):
         _wait_for_restart(run)

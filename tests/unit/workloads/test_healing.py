@@ -1,25 +1,27 @@
 """A workload whose label says Heal, under a simulated owner. tests/e2e has the real Job controller."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import workloads
-from tests.unit.builders import limits
+from tests.unit.builders import limits, node, required_terms
 from tests.unit.lifecycle.driver import good
 from tests.unit.workloads.healed import INDEX, SAVING, Healed, indexed, template
 from tests.unit.workloads.owner import BUG, ECC, THREADS
 from tests.workloads import SHM
 from trainmedic.api.base import format_time
-from trainmedic.api.constants import ORDER_ANNOTATION
+from trainmedic.api.constants import NODE_LABEL, ORDER_ANNOTATION, UNTESTED_LABEL
 from trainmedic.api.core import Pod
 from trainmedic.api.status import Overrides, Remembered
 from trainmedic.checkpoints.reports import SidecarReport, VerifierReport
 from trainmedic.diagnosis.progress import StepCount
 from trainmedic.explain.logs import list_replicas_by_rank
 from trainmedic.lifecycle.ports import Refusal
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.supervisor.launch import build_variables
 from trainmedic.supervisor.messages import Order, TaskReport
 from trainmedic.workloads.healing.injection import Choices
@@ -183,6 +185,45 @@ def test_the_gang_starts_without_a_slow_pod_which_joins_it_later():
     owner.slow = set()
 
     assert (owner.wait(5).training, owner.state) == ([1, 1], ("Running", "Running"))
+
+
+@pytest.mark.parametrize(
+    ("has_karpenter", "keys", "labelled"),
+    [(False, ["metadata.name", UNTESTED_LABEL], []), (True, [NODE_LABEL, UNTESTED_LABEL], ["b"])],
+)
+def test_the_webhook_keeps_a_pod_off_avoided_and_untested_nodes(has_karpenter, keys, labelled):
+    owner = Healed()
+    owner.settings = replace(owner.settings, placement=PlacementSettings(has_karpenter, preflight=True))
+    (term,) = required_terms(owner.pods[owner.settle().crash(ECC, place=1).gang[1]])
+
+    assert [rule["key"] for rules in term.values() for rule in rules] == keys
+    assert [name for name, each in owner.nodes.items() if NODE_LABEL in each.labels] == labelled
+
+
+def waiting_for_preflight():
+    owner = Healed()
+    owner.slow, owner.settings = {1}, replace(owner.settings, placement=PlacementSettings(preflight=True))
+    name, owner.nodes["b"] = owner.settle().gang[1], node("b", labels={UNTESTED_LABEL: "HostMemory"})
+    del owner.pods[name]["spec"]["nodeName"]
+    unplaced = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    owner.set_state(name, "Pending", {}, conditions=[unplaced]).wait(20 * 60)
+    assert owner.training == []
+    assert any("Preflight has yet to pass on b" in each.message for each in owner.status.conditions)
+    return owner, name
+
+
+def test_the_gang_waits_for_a_pod_whose_node_is_in_preflight_and_then_for_its_image():
+    owner, name = waiting_for_preflight()
+    owner.nodes["b"], owner.pods[name]["spec"]["nodeName"] = node("b"), "b"
+    placed = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(owner.now)}
+    assert owner.set_state(name, "Pending", {}, conditions=[placed]).wait(100).training == []
+    owner.slow = set()
+
+    assert (owner.wait(5).training, owner.lost) == ([1, 1], 0)
+
+
+def test_the_gang_does_not_wait_for_ever_for_preflight():
+    assert waiting_for_preflight()[0].wait(13 * 60).training == [1]
 
 
 def test_a_rank_that_has_finished_is_not_waited_for_until_its_owner_makes_it_again():

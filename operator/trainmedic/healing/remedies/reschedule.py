@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from trainmedic.api.base import Json
 from trainmedic.api.pod_template import VolumeMount
-from trainmedic.healing.capacity import list_eligible_nodes, sum_pod_requests
+from trainmedic.healing.capacity import count_installed_gpus, is_large_enough, list_eligible_nodes, offers_gpus
 from trainmedic.healing.remedies.base import Exhausted, FailureContext, RemedyStep
 from trainmedic.healing.remedies.gpu_memory import divide_batch
 
@@ -19,7 +19,9 @@ def move_off_node(failure: FailureContext, *, backs_off: bool = False) -> Remedy
     """Returns None, which means a plain retry, where there is no other node to go to."""
     if failure.node is None or failure.template.spec.node_name:
         return None
-    if [node.name for node in list_eligible_nodes(failure.template, failure.nodes)] == [failure.node]:
+    eligible = list_eligible_nodes(failure.template, failure.nodes)
+    usable = [node.name for node in eligible if node.name == failure.node or offers_gpus(node, failure.template)]
+    if usable == [failure.node]:
         return None
     return RemedyStep(failure.overrides, f"move off {failure.node}", avoids_node=True, backs_off=backs_off)
 
@@ -91,8 +93,11 @@ def _is_fitting_pinned_node(failure: FailureContext) -> bool:
     """Supposes that the named node is empty. A device plugin that is restarting lists its GPUs, but counts none."""
     template = failure.template
     return all(
-        all(sum_pod_requests(template, name) <= node.allocatable.get(name, 0) for name in ("cpu", "memory"))
-        and all(name in node.allocatable and not 0 < node.allocatable[name] < n for name, n in template.gpus.items())
+        is_large_enough(node, template)
+        and all(
+            name in node.allocatable and not 0 < count_installed_gpus(node, name) < n
+            for name, n in template.gpus.items()
+        )
         for node in failure.nodes
         if node.name == template.spec.node_name
     )

@@ -34,6 +34,7 @@ from trainmedic.lifecycle.ports import OVER_POD_COUNT, Refusal
 from trainmedic.lifecycle.replicas import WITH_SIDECAR, render_missing_spares, render_own_sidecar, render_replica
 from trainmedic.lifecycle.state import IN_ATTEMPT, state_of
 from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait
+from trainmedic.lifecycle.unplaced_pods import get_preflight_allowance
 from trainmedic.manifests.placement import list_nodes_to_label
 from trainmedic.manifests.pod_groups import KUEUE, render_pod_group
 from trainmedic.manifests.rendezvous import render_headless_service
@@ -234,7 +235,8 @@ def _yield_nodes(run: JobRun, why: str) -> None:
 def _get_placement_timeout(run: JobRun, pods: Sequence[Pod]) -> datetime | None:
     """It counts from the last pod to be placed, so that a gang which is still growing is left to grow.
 
-    A kept pod was placed long ago, and counts from the attempt's launch.
+    A kept pod was placed long ago, and counts from the attempt's launch. Preflight adds no time, since the placed pods
+    hold GPUs that another gang may need, and letting go of them costs no budget.
     """
     timeout, placed = run.spec.healing.placement_duration, [pod.placed for pod in pods if pod.node and pod.placed]
     return max(*placed, run.status.history[-1].launch_time) + timeout if placed and timeout is not None else None
@@ -252,7 +254,7 @@ def _get_capacity_timeout(run: JobRun, unplaced: Pod) -> datetime | None:
     # A gang scheduler also calls pods unschedulable while they only wait their turn. Kueue gates them instead.
     if group and group.api_version != KUEUE and _has_capacity(others, template, role.replicas):
         return None
-    return (unplaced.created or run.now) + CAPACITY_TIMEOUT
+    return (unplaced.created or run.now) + CAPACITY_TIMEOUT + get_preflight_allowance(run, unplaced)
 
 
 def _has_capacity(nodes: list[Node], template: Template, replicas: int) -> bool:

@@ -1,6 +1,7 @@
 """One reconcile of a workload whose pods wait for orders: takes it over, runs the life cycle, or hands it back."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from trainmedic.api.constants import Reason
 from trainmedic.api.core import Pod, ReplicaId
@@ -15,6 +16,7 @@ from trainmedic.lifecycle.states.inactive import release_and_expire
 from trainmedic.lifecycle.states.starting import withdraw
 from trainmedic.lifecycle.states.stopping import list_writers
 from trainmedic.lifecycle.trainers import find_failure_of_supervisor, find_own_wait, get_ending, read_missing_reports
+from trainmedic.lifecycle.unplaced_pods import get_preflight_allowance
 from trainmedic.workloads.failures import list_new_failures, mark_all_recorded
 from trainmedic.workloads.healing.pods import place_pods, refer_to
 from trainmedic.workloads.healing.run import HealRun
@@ -225,7 +227,9 @@ def _wait_for_gang(run: HealRun) -> bool:
     started = [pod for pod in pods if pod.main.running]
     since = (run.ledger.waiting_since or run.now) if started and (slow or missing) else None
     run.update_ledger(waiting_since=since)
-    timeout = since and since + (MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT)
+    timeout = since and _add_time_for_preflight(run, since, slow) + (
+        MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT
+    )
     is_overdue = timeout is not None and timeout <= run.now
     if is_overdue and not any(pod.report for pod in started):
         _hand_back(run, "LogUnreadable", f"the log of {started[0].name} cannot be read")
@@ -240,6 +244,15 @@ def _wait_for_gang(run: HealRun) -> bool:
         run.wait(*find_pending_reason(run, slow) or (Reason.STARTING, f"Waiting for {slow[0].name} to start"), timeout)
     run.requeue(*(each.until for each in run.status.avoided_nodes))
     return True
+
+
+def _add_time_for_preflight(run: HealRun, since: datetime, slow: Sequence[Pod]) -> datetime:
+    """Trainers that started early would time out at their rendezvous. A pod that waited still has an image to pull."""
+    if not run.settings.placement.preflight:
+        return since
+    unplaced = {pod.role: pod for pod in slow if pod.unschedulable}
+    held_until = (since + get_preflight_allowance(run, pod) for pod in unplaced.values())
+    return max([since, *held_until, *(pod.placed for pod in slow if pod.node and pod.placed)])
 
 
 def _bound_the_wait(run: HealRun) -> None:
