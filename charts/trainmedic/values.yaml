@@ -80,24 +80,81 @@ quarantine:
   # When a job's failure is the only evidence against a node, the node is tainted for this long, or until it passes a
   # test of that hardware. That job avoids the node for this long.
   suspectTTL: 24h
-  # A node that is quarantined more often than this within `quarantine.returnWindow` stays out of service, and is marked
-  # for repair.
+  # A node that has a confirmed fault more often than this within `quarantine.returnWindow` needs replacing, and stays
+  # out of service.
   maxReturns: 2
   # A node's quarantines count towards `quarantine.maxReturns` for this long.
   returnWindow: 168h
-  # A re-test is a pod that tests a node. It runs on a node that jobs' failures point to, and on a quarantined node once
-  # its fault has cleared.
+  # The taint has this key. Choose the second for a Cluster Autoscaler whose flags you cannot set. See
+  # docs/tasks/sharing.md.
+  taintKey: trainmedic.io/unhealthy
+  # These conditions, which other agents set on a Node, quarantine it for as long as they last. Each entry has a `type`.
+  # It may have the `status` that is bad ("True"), a `class` (`GpuFault`), and `ignoreReasons`. The defaults are those of
+  # EKS's monitoring agent, node-problem-detector, GKE's device plugin and NVSentinel.
+  conditions:
+    - {type: AcceleratedHardwareReady, status: "False", ignoreReasons: [DCGMError, FabricManagerNotRunning]}
+    - {type: CperHardwareErrorFatal, class: HostMemoryFault}
+    - {type: XidCriticalError}
+    - {type: GpuMemWatch, class: GpuMemoryFault}
+    - {type: GpuSmWatch}
+    - {type: GpuPcieWatch}
+    - {type: GpuNvlinkWatch}
+    - {type: GpuNvswitchFatalWatch}
+    - {type: SysLogsXIDError}
+    - {type: SysLogsSXIDError}
+    - {type: SysLogsGPUFallenOff}
+  # A pod tests a node that jobs' failures point to, a quarantined node whose fault has cleared, and a node that a person
+  # asks about. See docs/concepts/node-tests.md.
   retest:
-    # If this is false, no node is re-tested, and only a person can release a quarantined node.
+    # If this is false, no node is tested, and only a person can release a quarantined node.
     enabled: true
-    # A re-test fails if it runs for longer than this.
+    # A test is given up once it has run for this long.
     timeout: 1h
-    # The built-in re-test checks this much host memory. Give a quantity, or a percentage of the node's allocatable
-    # memory.
-    memory: 50%
-    # A pod with this spec, such as a DCGM diagnostic, runs in place of the built-in re-test. It passes by exiting 0,
-    # and must request any GPU that it uses.
+    # The test of host memory takes most of what is free, and never more than this. Give a quantity, or a percentage of
+    # the node's allocatable memory.
+    memory: 90%
+    # If this is false, the built-in test of GPUs is not used. It cannot run on cards older than Turing, or on drivers
+    # older than CUDA 12.
+    gpus: true
+    # The built-in test of GPUs has this RuntimeClass. Set it, for example to `nvidia`, if your GPU pods need one.
+    runtimeClassName: ""
+    # A pod with this spec, such as a DCGM diagnostic, runs in place of the built-in test of GPUs if it requests any, and
+    # otherwise in place of the test of host memory. It passes by exiting 0.
     podSpec: {}
+
+# Preflight tests new and rebooted nodes before they take trainmedic's jobs. See docs/concepts/node-tests.md.
+preflight:
+  # If this is true, trainmedic's jobs keep off such a node until it has passed. Other pods are not held.
+  enabled: false
+  # Only the Linux nodes that have these labels get a preflight.
+  nodeSelector: {}
+
+# A confirmed fault always sets a condition on the Node, within the limits below. These values can also hand the node
+# over to a repair system, which may destroy it. See docs/concepts/repair.md.
+repair:
+  # If this is true, a node is handed over as the preset and the three steps say.
+  enabled: false
+  # A preset fills in the steps for one repair system. A step that you give replaces the preset's.
+  preset: ""
+  # This says how a GPU reset is requested: by `labels` on the node, or by an `object` with its `plural`. Without it,
+  # repairs begin with a reboot.
+  reset: {}
+  # This says how a reboot is requested, in the same way.
+  reboot: {}
+  # This says how a replacement is requested, in the same way or by `deleteNodeClaim: true`.
+  replace: {}
+  # If this is true, a replacement is requested where a reboot would be next. The preset `Karpenter` implies it, unless
+  # you give a `reboot`.
+  skipReboot: false
+  # A reboot is requested if no reset has been seen this long after its request.
+  resetTimeout: 10m
+  # This is the rate limit. At most this many nodes begin a repair within an hour.
+  maxPerHour: 4
+  # This is the breaker. At most this many nodes begin a repair within `repair.window`, even if they have since been
+  # replaced. Give a number, or a percentage of all nodes, which always allows at least two.
+  maxNodes: 10%
+  # A node counts towards `repair.maxNodes` for this long.
+  window: 24h
 
 # Helper pods verify a job's checkpoints before each attempt. See docs/concepts/checkpoints.md.
 helper:

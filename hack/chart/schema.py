@@ -3,6 +3,8 @@
 The schema checks names and types. templates/values-check.yaml reports missing keys, since it can say what to do.
 """
 
+import yaml
+
 from hack.chart.shapes import (
     NAMESPACE,
     NAMESPACE_OR_EMPTY,
@@ -17,9 +19,10 @@ from hack.chart.shapes import (
     section,
     shape,
 )
+from hack.kubectl import CHART
 from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.base import Json
-from trainmedic.api.constants import FailureClass
+from trainmedic.api.constants import HARDWARE_CLASSES, TAINT_KEYS, FailureClass
 from trainmedic.api.crds import build_crds
 from trainmedic.workloads.kinds import API_VERSION_PATTERN, KIND_PATTERN, PATH_PATTERN, WORD_PATTERN
 
@@ -62,18 +65,49 @@ def _from_crd(schema: Json) -> Json:
 
 
 _JOB_SPEC = build_crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+_CONDITION = section(
+    "type",
+    type=TEXT | {"minLength": 1},
+    status=one_of("True", "False", "Unknown"),
+    ignoreReasons=list_of(TEXT),
+    **{"class": one_of(*sorted(HARDWARE_CLASSES))},
+)
 _QUARANTINE = section(
     mode=one_of("Suspected", "Confirmed", "Off", False, None),  # YAML reads a bare Off as false.
     maxNodes=between(0, 999999) | matching("[0-9]{1,6}|([1-9][0-9]?|100)%") | {"type": ["integer", "string"]},
     suspectTTL=_DURATION,
     maxReturns=between(0, 30),
     returnWindow=_DURATION,
+    taintKey=one_of(*TAINT_KEYS),
+    conditions=nullable(list_of(_CONDITION)),
     retest=section(
         enabled=SWITCH,
         timeout=_DURATION,
         memory=matching("([1-9]|[1-8][0-9]|90)%|[1-9][0-9]{0,9}[MGT]i?"),
+        gpus=SWITCH,
+        runtimeClassName=nullable(TEXT),
         podSpec=shape("PodSpec"),
     ),
+)
+_OBJECT = {
+    "type": "object",
+    "required": ["apiVersion", "kind"],
+    "properties": {"apiVersion": matching(f"v1|{API_VERSION_PATTERN}"), "kind": matching(KIND_PATTERN)},
+}
+_HOOK = {"labels": _LABELS, "object": _OBJECT, "plural": matching(WORD_PATTERN)}
+_PAIRED = {"dependencies": {"object": ["plural"], "plural": ["object"]}}
+_PRESETS = yaml.safe_load((CHART / "files/repair-presets.yaml").read_text())
+_REPAIR = section(
+    enabled=SWITCH,
+    preset=one_of(*_PRESETS, "", None),
+    reset=nullable(section(**_HOOK) | _PAIRED),
+    reboot=nullable(section(**_HOOK) | _PAIRED),
+    replace=nullable(section(**_HOOK, deleteNodeClaim={"const": True}) | _PAIRED),
+    skipReboot=SWITCH,
+    resetTimeout=_DURATION,
+    maxPerHour=between(1, 1000),
+    maxNodes=between(0, 9999) | matching("[0-9]{1,4}|([1-9][0-9]?|100)%") | {"type": ["integer", "string"]},
+    window=_DURATION,
 )
 _AGENT = section(
     enabled=SWITCH,
@@ -128,6 +162,8 @@ VALUES = section(
     jobDefaults=nullable(section(healing=nullable(_from_crd(_JOB_SPEC["properties"]["healing"])))),
     webhook=section(enabled=SWITCH),
     quarantine=_QUARANTINE,
+    preflight=section(enabled=SWITCH, nodeSelector=_LABELS),
+    repair=_REPAIR,
     helper=section(timeout=_DURATION, resources=_RESOURCES),
     sidecar=section(
         enabled=SWITCH, pollInterval=_DURATION, maxBandwidth={"type": "integer", "minimum": 0}, resources=_RESOURCES

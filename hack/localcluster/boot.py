@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 from hack.localcluster import cgroups, network
@@ -59,6 +60,9 @@ def mount_private_folders(plan: BootPlan, folder: Path) -> None:
             stand_in = Path("/run", setting.name)
             stand_in.write_text(setting.read_text())
             run(["mount", "--bind", stand_in, setting])
+    # A kubelet reports this id, which on a real node changes at every boot.
+    Path("/run/boot_id").write_text(f"{uuid.uuid4()}\n")
+    run(["mount", "--bind", "/run/boot_id", "/proc/sys/kernel/random/boot_id"])
     # The node's containers share these mounts. `unshare` has already cut them off from the machine's.
     run(["mount", "--make-rshared", "/"])
 

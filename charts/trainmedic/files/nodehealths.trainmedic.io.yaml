@@ -286,17 +286,19 @@ spec:
             type: object
             properties:
               state:
-                description: A node with faults is Quarantined or Retesting. A suspicion that is not overruled makes
-                  a node Suspect.
+                description: Quarantined or Retesting with faults, Suspect on jobs' word, Degraded if short of GPUs,
+                  Untested in preflight.
                 enum:
                 - Healthy
                 - Suspect
                 - Quarantined
                 - Retesting
+                - Untested
+                - Degraded
                 type: string
               taint:
                 description: The value of the taint that trainmedic has set on the node.
-                enum: &id003
+                enum: &id004
                 - SharedMemoryExhausted
                 - ThreadExhaustion
                 - OpenMPConflict
@@ -330,9 +332,98 @@ spec:
                 description: The reason why the node is tainted or not, and what happens next.
                 type: string
               needsRepair:
-                description: True if the node failed a test or was quarantined too often. Only a person releases
-                  such a node.
+                description: True if the node has failed a test and has not been rebooted since, or if it needs
+                  replacing.
                 type: boolean
+              repair:
+                description: The step of repair that the node needs, or has last had, in this quarantine.
+                required:
+                - action
+                - reason
+                type: object
+                properties:
+                  action:
+                    description: The step that the repair has reached.
+                    enum: &id003
+                    - Reset
+                    - Reboot
+                    - Replace
+                    type: string
+                  reason:
+                    description: The reason why this step is needed.
+                    type: string
+                  hardware:
+                    description: The hardware that this step is to repair.
+                    items:
+                      description: A node's tests run in this order, since the test of host memory never has to
+                        wait.
+                      enum: &id005
+                      - HostMemory
+                      - GPUs
+                      type: string
+                    type: array
+                  bootIds:
+                    description: The ids of the boot in which the step was chosen. Another id shows a reboot.
+                    items:
+                      type: string
+                    type: array
+                  hardwareIds:
+                    description: The UUIDs of the machine and its GPUs. One that gives way to another shows a replacement.
+                    items:
+                      type: string
+                    type: array
+                  waitingFor:
+                    description: What keeps trainmedic from requesting the step.
+                    enum:
+                    - Taint
+                    - Pods
+                    - RateLimit
+                    - Breaker
+                    type: string
+                  requestedAt:
+                    description: The time at which trainmedic requested the step, by a Node condition and by the
+                      chart's `repair`.
+                    format: date-time
+                    type: string
+                  doneAt:
+                    description: The time at which trainmedic saw that the step had been carried out.
+                    format: date-time
+                    type: string
+              handover:
+                description: What trainmedic has written for a repair system, as the chart's `repair` says.
+                required:
+                - action
+                - requestedAt
+                type: object
+                properties:
+                  action:
+                    description: The step for which the node is handed over.
+                    enum: *id003
+                    type: string
+                  requestedAt:
+                    description: The time at which that step was requested.
+                    format: date-time
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels that trainmedic sets on the node.
+                    type: object
+                  earlierLabels:
+                    additionalProperties:
+                      type: string
+                    description: The values that those labels had before, which are put back afterwards.
+                    type: object
+                  objectPath:
+                    description: The API path of the object that trainmedic creates, and deletes afterwards.
+                    type: string
+                  done:
+                    description: True once the node has been handed over, which then never happens again for this
+                      request.
+                    type: boolean
+                  error:
+                    description: The reason why the last try failed.
+                    type: string
               suspicions:
                 description: The hardware faults that jobs have reported on the node, oldest first. Each job has
                   at most one entry.
@@ -361,7 +452,7 @@ spec:
                       type: integer
                     class:
                       description: The class of hardware fault that the job reported.
-                      enum: *id003
+                      enum: *id004
                       type: string
                     evidence:
                       description: The lines that showed the fault. A NodeHealth leaves them out, since a job's
@@ -420,7 +511,7 @@ spec:
                       type: string
                     class:
                       description: The class of the job's failure on the node.
-                      enum: *id003
+                      enum: *id004
                       type: string
                     time:
                       description: The time at which the job failed on the node.
@@ -436,7 +527,7 @@ spec:
                   once it has three more.
                 type: integer
               faults:
-                description: The confirmed faults for which the node is quarantined, oldest first.
+                description: The faults for which the node is quarantined, oldest first.
                 items:
                   required:
                   - id
@@ -446,7 +537,8 @@ spec:
                   type: object
                   properties:
                     id:
-                      description: The id of the agent's finding, or the name of the pod whose test the node failed.
+                      description: The id of the agent's finding, the pod whose test the node failed, or another
+                        agent's condition with its time.
                       type: string
                     time:
                       description: The time at which the fault happened.
@@ -454,7 +546,7 @@ spec:
                       type: string
                     class:
                       description: The class of the fault, which says what hardware failed.
-                      enum: *id003
+                      enum: *id004
                       type: string
                     message:
                       description: A description of the fault for a person to read.
@@ -463,6 +555,18 @@ spec:
                       description: The source in which the agent saw the fault. The field is absent if the agent
                         did not find the fault.
                       enum: *id001
+                      type: string
+                    condition:
+                      description: The type of the Node condition in which another agent reported the fault. Such
+                        a fault is not confirmed.
+                      type: string
+                    gpu:
+                      description: The UUID of the GPU that has the fault.
+                      type: string
+                    needs:
+                      description: The lightest repair that can end the fault. Only the agent's finding or a failed
+                        test has one.
+                      enum: *id003
                       type: string
                     bootIds:
                       description: The ids that the agent and the kubelet give to the last boot in which the fault
@@ -486,15 +590,25 @@ spec:
                 properties:
                   attempt:
                     description: The number of this try at the test. The count starts from 1 in each quarantine,
-                      and after each pass.
+                      and after each verdict.
                     type: integer
                   hardware:
-                    description: The hardware under test, if jobs accused the node. The field is absent in the re-test
-                      of a quarantined node.
-                    enum:
-                    - GPUs
-                    - HostMemory
+                    description: The hardware under test.
+                    enum: *id005
                     type: string
+                  cause:
+                    description: 'The reason for the test: a person''s request, a fault that has cleared, a new
+                      boot, or the word of jobs.'
+                    enum: &id006
+                    - Request
+                    - Fault
+                    - Preflight
+                    - Accusation
+                    type: string
+                  gpus:
+                    description: The number of GPUs that the built-in GPU test asks for, which is all that the node
+                      has.
+                    type: integer
                   pod:
                     description: The name of the test's pod, in the controller's namespace. The pod is deleted once
                       there is a result.
@@ -502,6 +616,13 @@ spec:
                   podCreated:
                     description: True once the controller has seen the pod, which is then never created again.
                     type: boolean
+                  waiting:
+                    description: True while the pod cannot be scheduled, as when other pods hold the GPUs.
+                    type: boolean
+                  progress:
+                    description: The percentage that a built-in test has done. It is read only for a test that a
+                      person has requested.
+                    type: integer
                   startedAt:
                     description: The time at which this try at the test began.
                     format: date-time
@@ -514,7 +635,7 @@ spec:
                   result:
                     description: The result, which is absent while the test runs. NotRun and Voided say nothing
                       of the node, and are retried.
-                    enum:
+                    enum: &id007
                     - Passed
                     - Failed
                     - NotRun
@@ -531,9 +652,83 @@ spec:
                 additionalProperties:
                   format: date-time
                   type: string
-                description: For GPUs and for HostMemory, the start of the last test that the node passed after
-                  jobs had accused it.
+                description: For GPUs and for HostMemory, the start of the last test that the node has passed. A
+                  fault voids them all.
                 type: object
+              testResults:
+                description: The node's last 20 test results, oldest first. Of the same test's NotRun results in
+                  a row, only the last is kept.
+                items:
+                  required:
+                  - hardware
+                  - cause
+                  - result
+                  - startedAt
+                  - endedAt
+                  type: object
+                  properties:
+                    hardware:
+                      description: The hardware that was tested.
+                      enum: *id005
+                      type: string
+                    cause:
+                      description: The reason for the test.
+                      enum: *id006
+                      type: string
+                    result:
+                      description: The result of the test.
+                      enum: *id007
+                      type: string
+                    startedAt:
+                      description: The time at which the test began.
+                      format: date-time
+                      type: string
+                    endedAt:
+                      description: The time at which the test ended.
+                      format: date-time
+                      type: string
+                    message:
+                      description: What the test covered or found, or the reason why it could not run.
+                      type: string
+                type: array
+              testRequest:
+                description: '`trainmedic test` sets this field, and the controller removes it once every test has
+                  a result.'
+                required:
+                - hardware
+                type: object
+                properties:
+                  hardware:
+                    description: The hardware that is still to be tested. An empty list asks for all that the node
+                      has.
+                    items:
+                      description: A node's tests run in this order, since the test of host memory never has to
+                        wait.
+                      enum: *id005
+                      type: string
+                    type: array
+                  acceptedAt:
+                    description: The time at which the controller took the request up.
+                    format: date-time
+                    type: string
+              preflight:
+                description: The state of the node's preflight, if the chart turns that on.
+                required:
+                - bootId
+                type: object
+                properties:
+                  bootId:
+                    description: The kubelet's id of the node's latest boot.
+                    type: string
+                  untested:
+                    description: The hardware that has yet to pass a test in this boot. GPUs stay listed on a node
+                      that has none.
+                    items:
+                      description: A node's tests run in this order, since the test of host memory never has to
+                        wait.
+                      enum: *id005
+                      type: string
+                    type: array
               quarantines:
                 description: The times at which the node's recent quarantines began.
                 items:

@@ -133,7 +133,7 @@ groups:
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A node has a confirmed hardware fault.
+          summary: A node has a hardware fault.
           description: >-
             {{ $labels.node }} is quarantined for {{ $labels.class }}. Run `kubectl trainmedic nodes {{ $labels.node }}`.
           runbook_url: docs/tasks/runbooks.md#trainmedicnodequarantined
@@ -143,8 +143,8 @@ groups:
         keep_firing_for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A node stays out until a person releases it.
-          description: "{{ $labels.node }} has failed its re-test, or is quarantined too often."
+          summary: A node stays out until it is rebooted or replaced.
+          description: "{{ $labels.node }} has failed a test, or needs replacing."
           runbook_url: docs/tasks/runbooks.md#trainmedicnodeneedsrepair
 
       - alert: TrainmedicNodeSuspect
@@ -156,6 +156,26 @@ groups:
           summary: A node is tainted on the word of jobs alone.
           description: "{{ $labels.node }} takes no new pods until the suspicion expires, a test ends it, or it is released."
           runbook_url: docs/tasks/runbooks.md#trainmedicnodesuspect
+
+      - alert: TrainmedicNodeUnusable
+        expr: max by (node, state) (trainmedic_node_status{state=~"Degraded|Untested"})
+        for: 30m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node offers fewer GPUs than it has, or has not passed its preflight.
+          description: "{{ $labels.node }} is {{ $labels.state }}. Run `kubectl trainmedic nodes {{ $labels.node }}`."
+          runbook_url: docs/tasks/runbooks.md#trainmedicnodeunusable
+
+      - alert: TrainmedicRepairBreakerTripped
+        expr: max(sum without (action) (trainmedic_node_repairs{waiting_for="Breaker"})) > 0
+        for: 2m
+        keep_firing_for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: More nodes need a repair than trainmedic may request.
+          description: "Faulty nodes whose repair repair.maxNodes holds back: {{ $value }}."
+          runbook_url: docs/tasks/runbooks.md#trainmedicrepairbreakertripped
 
       - alert: TrainmedicBreakerTripped
         expr: max(trainmedic_nodes_held_by_breaker) > 0

@@ -43,8 +43,10 @@
 {{- end }}
 
 {{- define "trainmedic.rights.nodes" -}}
-# patch sets the taint, and the label by which a job keeps off a node.
+# patch sets the taint, and the labels by which a job keeps off a node or a repair is requested.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+# The two conditions that ask for a repair.
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [trainmedic.io], resources: [nodehealths/status], verbs: [patch]}
 {{- if .Values.webhook.enabled }}
@@ -67,11 +69,18 @@
 
 {{- define "trainmedic.rights.lease" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trainmedic], verbs: [get, patch]}
+# The second holds the recent repairs, for their rate limit and breaker.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trainmedic, trainmedic-repairs], verbs: [get, patch]}
 {{- end }}
 
 {{- define "trainmedic.rights.retests" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+# A test's progress.
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
+
+{{- define "trainmedic.rights.nodeClaims" -}}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, delete]}
 {{- end }}
 
 {{- define "trainmedic.rights.nodeEvents" -}}
@@ -79,7 +88,7 @@
 {{- end }}
 
 {{- /* A role and its binding to the controller. Takes the chart's context, a suffix for the name, a namespace ("" for
-the whole cluster), and the names of the rights above. */}}
+the whole cluster), and the names of the rights above, or rules themselves. */}}
 {{- define "trainmedic.grant" -}}
 {{- $chart := index . 0 }}
 {{- $account := include "trainmedic.name" $chart }}
@@ -97,7 +106,11 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 rules:
   {{- range slice . 3 }}
+  {{- if kindIs "string" . }}
   {{- include (print "trainmedic.rights." .) $chart | nindent 2 }}
+  {{- else }}
+  - {{ toJson . }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

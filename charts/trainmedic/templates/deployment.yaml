@@ -67,7 +67,14 @@ spec:
             - --suspect-ttl={{ .Values.quarantine.suspectTTL }}
             - --quarantine-max-returns={{ .Values.quarantine.maxReturns }}
             - --quarantine-return-window={{ .Values.quarantine.returnWindow }}
+            - --taint-key={{ .Values.quarantine.taintKey }}
+            - {{ printf "--node-conditions=%s" (toJson (.Values.quarantine.conditions | default list)) | quote }}
+            - --retest-priority-class={{ include "trainmedic.name" . }}-test
             {{- with .Values.quarantine.retest }}
+            - --{{ if not .gpus }}no-{{ end }}retest-gpus
+            {{- with .runtimeClassName }}
+            - --retest-runtime-class={{ . }}
+            {{- end }}
             - --{{ if not .enabled }}no-{{ end }}retest
             - --retest-timeout={{ .timeout }}
             - --retest-memory={{ .memory }}
@@ -75,6 +82,20 @@ spec:
             {{- /* The kubelet would otherwise expand a $(NAME) that is meant for the re-test's pod. */}}
             - {{ printf "--retest-pod-spec=%s" (toJson . | replace "$" "$$") | quote }}
             {{- end }}
+            {{- end }}
+            {{- if .Values.preflight.enabled }}
+            - --preflight
+            - {{ printf "--preflight-nodes=%s" (toJson (.Values.preflight.nodeSelector | default dict)) | quote }}
+            {{- end }}
+            - {{ printf "--repair-hooks=%s" (include "trainmedic.repair.hooks" . | replace "$" "$$") | quote }}
+            {{- with .Values.repair }}
+            {{- if or .skipReboot (and .enabled (eq (.preset | default "") "Karpenter") (not .reboot)) }}
+            - --repair-skip-reboot
+            {{- end }}
+            - --repair-reset-timeout={{ .resetTimeout }}
+            - --repair-max-per-hour={{ int .maxPerHour }}
+            - --repair-max-nodes={{ .maxNodes }}
+            - --repair-window={{ .window }}
             {{- end }}
             {{- range .Values.imagePullSecrets }}
             - --retest-pull-secret={{ .name }}

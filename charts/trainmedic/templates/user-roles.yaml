@@ -37,5 +37,6 @@ rules:
 {{ include "trainmedic.userRole" (list . "release-nodes") }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  - {apiGroups: [trainmedic.io], resources: [nodehealths], verbs: [get, list, watch]}
+  # create is for a test of a node that has no agent.
+  - {apiGroups: [trainmedic.io], resources: [nodehealths], verbs: [get, list, watch, create]}
   - {apiGroups: [trainmedic.io], resources: [nodehealths/status], verbs: [patch]}

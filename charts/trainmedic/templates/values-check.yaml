@@ -7,7 +7,9 @@ Helm renders templates in reverse order of their names, so this check comes befo
   "logLevel" "logFormat" "replicas"
   "image.repository" "image.tag" "image.pullPolicy"
   "quarantine.maxNodes" "quarantine.suspectTTL" "quarantine.maxReturns" "quarantine.returnWindow"
-  "quarantine.retest.enabled" "quarantine.retest.timeout" "quarantine.retest.memory"
+  "quarantine.retest.enabled" "quarantine.retest.timeout" "quarantine.retest.memory" "quarantine.retest.gpus"
+  "quarantine.taintKey" "preflight.enabled"
+  "repair.enabled" "repair.skipReboot" "repair.resetTimeout" "repair.maxPerHour" "repair.maxNodes" "repair.window"
   "helper.timeout" "sidecar.enabled" "sidecar.pollInterval" "sidecar.maxBandwidth" "supervisor.enabled"
   "supervisor.stalledAfter" "supervisor.stragglingAfter"
   "agent.enabled" "agent.driverRoots" "agent.mountPropagation" "agent.allowUnconfined"
@@ -29,4 +31,7 @@ Helm renders templates in reverse order of their names, so this check comes befo
 {{- end }}
 {{- if $missing }}
 {{- fail (printf "Upgrade with --reset-then-reuse-values in place of --reuse-values, and do not set these keys to null. They have no value: %s" (join ", " $missing)) }}
+{{- end }}
+{{- if and .Values.preflight.enabled (not .Values.quarantine.retest.enabled) }}
+{{- fail "preflight.enabled needs quarantine.retest.enabled" }}
 {{- end }}

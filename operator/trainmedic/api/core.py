@@ -34,7 +34,6 @@ from trainmedic.api.pod_template import Resources
 from trainmedic.api.units import parse_quantity
 from trainmedic.supervisor.messages import Order, Report, Task
 
-
 _KUBELET_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 _MAX_CONDITION = 2000
 
@@ -87,15 +86,20 @@ def read_node(body: Json) -> Node:
         reserved_by=tuple(
             (taint["key"], taint.get("value", ""))
             for taint in get_taints(body)
-            if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(("node.kubernetes.io/", *TAINT_KEYS))
+            if taint["effect"] != "PreferNoSchedule"
+            and not taint["key"].startswith(("node.kubernetes.io/", *TAINT_KEYS))
         ),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
         taint_key=next((taint["key"] for taint in get_taints(body) if is_our_taint(taint)), TAINT_KEY),
         system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
         conditions=tuple(
-            _read_node_condition(each) for each in status.get("conditions", []) if each["type"] not in _KUBELET_CONDITIONS
+            _read_node_condition(each)
+            for each in status.get("conditions", [])
+            if each["type"] not in _KUBELET_CONDITIONS
         ),
-        node_claim=next((each["name"] for each in metadata.get("ownerReferences", []) if each["kind"] == "NodeClaim"), ""),
+        node_claim=next(
+            (each["name"] for each in metadata.get("ownerReferences", []) if each["kind"] == "NodeClaim"), ""
+        ),
         capacity={name: parse_quantity(amount) for name, amount in status.get("capacity", {}).items()},
     )
 

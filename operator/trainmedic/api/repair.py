@@ -37,6 +37,8 @@ class RepairHook(Model):
 @dataclass(frozen=True)
 class RepairSettings:
     hooks: dict[RepairAction, RepairHook] = field(default_factory=dict)
+    skips_reboot: bool = False
+    """Nothing in the cluster can reboot a node, so a replacement is requested in its place."""
     max_nodes: str = "10%"
     window: timedelta = timedelta(hours=24)
     max_per_hour: int = 4

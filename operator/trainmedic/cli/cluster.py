@@ -20,9 +20,9 @@ import click
 from pydantic import ValidationError
 
 from trainmedic.api.base import Json, describe_errors
+from trainmedic.api.constants import API_VERSION, HEALING_LABEL
 from trainmedic.api.core import Node
 from trainmedic.api.node_health import NodeHealth, read_health
-from trainmedic.api.constants import API_VERSION, HEALING_LABEL
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.api.units import parse_duration
 from trainmedic.api.watchedjob import WatchedJob, WorkloadJob, as_training_job, name_record

@@ -20,7 +20,6 @@ from trainmedic.api.base import Json, describe_errors
 from trainmedic.api.constants import TAINT_KEY, TAINT_KEYS
 from trainmedic.api.node_health import RepairAction
 from trainmedic.api.repair import RepairHook, RepairSettings
-from trainmedic.quarantine.conditions import ConditionRule, ConditionSettings
 from trainmedic.api.retest import RetestSettings
 from trainmedic.api.trainingjob import RuleSpec
 from trainmedic.api.units import parse_duration
@@ -37,6 +36,7 @@ from trainmedic.kube.client import API_FAILURES
 from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
+from trainmedic.quarantine.conditions import ConditionRule, ConditionSettings
 from trainmedic.util.logs import start_logging
 from trainmedic.workloads.healing.plan import JobSettings
 from trainmedic.workloads.kinds import Kind, KindTable
@@ -95,7 +95,9 @@ def _parse_json(text: str) -> Any:
 @option("--quarantine-max-returns", default=2, help="The most quarantines of a node before it needs repair.")
 @option("--quarantine-return-window", default="168h", help="The time over which those quarantines are counted.")
 @option("--taint-key", default=TAINT_KEY, type=Choice(TAINT_KEYS), help="The key of the taint.")
-@option("--node-conditions", default="[]", type=_parse_json, metavar="JSON", help="Other agents' conditions that count.")
+@option(
+    "--node-conditions", default="[]", type=_parse_json, metavar="JSON", help="Other agents' conditions that count."
+)
 @option("--retest/--no-retest", default=True, help="Test nodes.")
 @option("--retest-timeout", default="1h", help="How long one re-test may run.")
 @option("--retest-memory", default="90%", help="The most memory that a test takes, as a quantity or a percentage.")
@@ -106,7 +108,10 @@ def _parse_json(text: str) -> Any:
 @option("--retest-pull-secret", multiple=True, metavar="NAME", help="A Secret for re-test pods. May be repeated.")
 @option("--preflight/--no-preflight", default=False, help="Test new and rebooted nodes before they take jobs.")
 @option("--preflight-nodes", default="{}", type=_parse_json, metavar="JSON", help="The labels of the nodes to test so.")
-@option("--repair-hooks", default="{}", type=_parse_json, metavar="JSON", help="How a node is handed over at each step.")
+@option(
+    "--repair-hooks", default="{}", type=_parse_json, metavar="JSON", help="How a node is handed over at each step."
+)
+@option("--repair-skip-reboot", is_flag=True, help="Request a replacement where a reboot would be next.")
 @option("--repair-max-nodes", default="10%", help="The most nodes repaired in the window, as a number or a percentage.")
 @option("--repair-window", default="24h", help="The time over which those nodes are counted.")
 @option("--repair-max-per-hour", default=4, help="The most nodes whose repair begins within an hour.")
@@ -216,6 +221,7 @@ def _build_quarantine_policy(flags: SimpleNamespace) -> QuarantinePolicy:
     )
     repair = RepairSettings(
         hooks=_validate(dict[RepairAction, RepairHook], flags.repair_hooks, "--repair-hooks"),
+        skips_reboot=flags.repair_skip_reboot,
         max_nodes=flags.repair_max_nodes,
         window=parse_duration(flags.repair_window),
         max_per_hour=flags.repair_max_per_hour,

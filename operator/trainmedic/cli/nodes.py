@@ -75,7 +75,10 @@ def summarize_node(node: Node, stored: Json | None, now: datetime) -> Json:
         "reportedAt": reported.get("time"),
         "coverage": levels,
         **{key: reported.get(key, []) for key in ("sources", "findings")},
-        **{key: recorded.get(key) for key in ("faults", "suspicions", "strikes", "retest", "testResults", "repair", "releasedAt")},
+        **{
+            key: recorded.get(key)
+            for key in ("faults", "suspicions", "strikes", "retest", "testResults", "repair", "releasedAt")
+        },
     }
 
 

@@ -9,9 +9,8 @@ from enum import StrEnum
 
 import click
 
-from trainmedic.api.constants import TAINT_KEY
 from trainmedic.api.core import Node, read_node
-from trainmedic.api.node_health import NodeHealth, NodeHealthStatus, NodeState, read_health
+from trainmedic.api.node_health import NodeHealthStatus
 from trainmedic.api.units import parse_duration
 from trainmedic.cli.cluster import (
     NODE_KINDS,
@@ -27,7 +26,6 @@ from trainmedic.cli.options import output_option
 from trainmedic.cli.output import UsageError
 from trainmedic.controller.node_writes import TRIES, write_status
 from trainmedic.explain.commands import CommandBuilder
-from trainmedic.kube import paths
 from trainmedic.kube.client import Client, Conflict
 from trainmedic.util.text import sanitize
 
@@ -118,5 +116,3 @@ async def _request_release(client: Client, node: Node) -> NodeHealthStatus | Non
             raise UsageError("the NodeHealth CRD is older than this command: run `kubectl apply -f crds/`")
         return health.status
     raise UsageError(f"the NodeHealth of {node.name} keeps changing: try again")
-
-

@@ -47,7 +47,9 @@ _EXIT_STATUSES = {RetestResult.PASSED: 0, RetestResult.FAILED: 1, RetestResult.N
     "when all passed, 1 when one test failed, 2 when it could not ask, and 3 when one test did not run."
 )
 @click.argument("node", shell_complete=complete_nodes)
-@click.option("--only", type=click.Choice([each.value for each in Hardware], case_sensitive=False), help="Test only this.")
+@click.option(
+    "--only", type=click.Choice([each.value for each in Hardware], case_sensitive=False), help="Test only this."
+)
 @click.option("--timeout", metavar="TIME", default="2h", help="How long to wait. The tests go on afterwards.")
 @output_option
 @cluster_options
@@ -64,7 +66,11 @@ def command(node: str, only: str | None, timeout: str, output: str, flags: Clust
     message = problem or f"{name} is {status.state}. {status.message}".strip()
     if output == "json":
         tests = [each.to_json() for each in records]
-        print(json.dumps({"node": name, "result": result, "state": status.state, "message": message, "tests": tests}, indent=2))
+        print(
+            json.dumps(
+                {"node": name, "result": result, "state": status.state, "message": message, "tests": tests}, indent=2
+            )
+        )
     else:
         for each in records:
             print(sanitize(f"{each.hardware}: {each.result}. {each.message}".strip(), _MAX_LINE))
@@ -111,8 +117,14 @@ async def _test(
             problem = f"The controller has not answered. The request stands, and it tests {name} when it next runs."
         elif waited > seconds:
             problem = f"The tests have not ended, and go on. `nodes {name}` will show their results."
-    new = (each for each in status.test_results if each.cause is RetestCause.REQUEST and each not in before.test_results)
-    return list({each.hardware: each for each in new if each.hardware in (hardware or Hardware)}.values()), status, problem
+    new = (
+        each for each in status.test_results if each.cause is RetestCause.REQUEST and each not in before.test_results
+    )
+    return (
+        list({each.hardware: each for each in new if each.hardware in (hardware or Hardware)}.values()),
+        status,
+        problem,
+    )
 
 
 async def _request_tests(client: Client, node: Node, hardware: list[Hardware]) -> NodeHealthStatus:
@@ -121,8 +133,14 @@ async def _request_tests(client: Client, node: Node, hardware: list[Hardware]) -
         try:
             health = await find_node_health(client, node) or await read_or_create_health(client, node)
             standing = health.status.test_request
-            wanted = [] if not hardware or (standing and not standing.hardware) else [*hardware, *(standing.hardware if standing else [])]
-            health = await write_status(client, health, health.status.replace(test_request=RetestRequest(hardware=wanted)))
+            wanted = (
+                []
+                if not hardware or (standing and not standing.hardware)
+                else [*hardware, *(standing.hardware if standing else [])]
+            )
+            health = await write_status(
+                client, health, health.status.replace(test_request=RetestRequest(hardware=wanted))
+            )
         except Conflict:
             continue
         if health.status.test_request is None:

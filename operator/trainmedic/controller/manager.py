@@ -43,6 +43,7 @@ from trainmedic.kube.lease import Lease
 from trainmedic.kube.workqueue import WorkQueue
 from trainmedic.lifecycle.context import Settings
 from trainmedic.manifests.checkpoint_pods import HelperSettings, SidecarSettings
+from trainmedic.manifests.placement import PlacementSettings
 from trainmedic.manifests.supervisor import SupervisorSettings
 from trainmedic.quarantine.breaker import QuarantinePolicy
 from trainmedic.util.tasks import run_until_one_ends
@@ -142,7 +143,11 @@ class _Manager:
         await _wait_for_api(lambda: _find_allowed_namespaces(self.client, self.options.namespaces))
         options = self.options
         supervisor = options.supervisor and replace(options.supervisor, address=await _resolve_notify_address(options))
-        settings = Settings(options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor)
+        has_karpenter = await _wait_for_api(lambda: self.client.get(paths.KARPENTER)) is not None
+        placement = PlacementSettings(has_karpenter, options.quarantine.retest.preflight)
+        settings = Settings(
+            options.helper, options.quarantine.suspect_ttl, options.sidecar, supervisor, placement=placement
+        )
         if not options.webhook_port:
             await self._win_lease_then_lead(settings)
             return

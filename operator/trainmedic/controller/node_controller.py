@@ -58,7 +58,9 @@ class NodeReconciler:
             nodes = await self._read_nodes(healths)
             ours = {name: each for name, each in healths.items() if name in nodes and each.is_owned_by(nodes[name].uid)}
             now = datetime.now(UTC).replace(microsecond=0)
-            run = _NodeRun(self._client, self._cache, self._metrics, self._policy, self._namespaces, ours, nodes, pods, now)
+            run = _NodeRun(
+                self._client, self._cache, self._metrics, self._policy, self._namespaces, ours, nodes, pods, now
+            )
             return min(await run.run() or now + RESYNC_INTERVAL, now + RESYNC_INTERVAL)
 
     async def _read_nodes(self, healths: Mapping[str, NodeHealth]) -> dict[str, Node]:
@@ -144,7 +146,9 @@ class _NodeRun:
         if test and (body := self.pods.get(test.pod)):
             is_watched = test.cause is RetestCause.REQUEST and body["status"].get("phase") == "Running"
             pod = read_retest_pod(body, await self._read_log_tail(test.pod) if is_watched else b"")
-        return NodeObservation(status, health.report, pod, is_vacated=bool(status.repair) and await self._is_vacated(name))
+        return NodeObservation(
+            status, health.report, pod, is_vacated=bool(status.repair) and await self._is_vacated(name)
+        )
 
     async def _read_log_tail(self, pod: str) -> bytes:
         path = f"{paths.pods(self.policy.retest.namespace)}/{pod}/log"
@@ -214,9 +218,7 @@ class _NodeRun:
         """Follows the stored statuses, so a test pod is deleted only once its result is stored."""
         path = paths.core(self.policy.retest.namespace, "pods")
         running = {
-            retest.pod: name
-            for name, health in self.healths.items()
-            if (retest := get_running_test(health.status))
+            retest.pod: name for name, health in self.healths.items() if (retest := get_running_test(health.status))
         }
         for pod, body in self.pods.items():
             if pod not in running and "deletionTimestamp" not in body["metadata"]:

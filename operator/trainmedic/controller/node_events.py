@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from trainmedic.api.node_health import Fault, NodeHealthStatus, NodeState, ReleaseReason, RepairWait, Retest, RetestCause, RetestResult
+from trainmedic.api.node_health import (
+    Fault,
+    NodeHealthStatus,
+    NodeState,
+    ReleaseReason,
+    RepairWait,
+    Retest,
+    RetestCause,
+    RetestResult,
+)
 from trainmedic.lifecycle.context import JobEvent
 from trainmedic.quarantine.messages import REPAIR_WORDS, explain_repair, summarise_accusations
 

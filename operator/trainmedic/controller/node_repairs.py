@@ -143,7 +143,9 @@ async def _take_back(client: Client, handover: Handover, node: Node, health: Nod
     path = f"{paths.NODES}/{node.name}"
     if handover.labels and (body := await client.get(path)):
         labels = read_node(body).labels
-        earlier = {key: handover.earlier_labels.get(key) for key, ours in handover.labels.items() if labels.get(key) == ours}
+        earlier = {
+            key: handover.earlier_labels.get(key) for key, ours in handover.labels.items() if labels.get(key) == ours
+        }
         if earlier:
             await client.patch(path, {"metadata": {"labels": earlier}}, version=body["metadata"]["resourceVersion"])
     try:

@@ -74,7 +74,11 @@ def _render_custom_test(_: Retest, node: Node, settings: RetestSettings) -> Json
     return _queue_for_node(deepcopy(settings.pod_spec), node, settings)
 
 
-_RENDERERS = {NodeTest.MEMORY: _render_memory_test, NodeTest.GPU: _render_gpu_test, NodeTest.CUSTOM: _render_custom_test}
+_RENDERERS = {
+    NodeTest.MEMORY: _render_memory_test,
+    NodeTest.GPU: _render_gpu_test,
+    NodeTest.CUSTOM: _render_custom_test,
+}
 
 
 def _queue_for_node(spec: Json, node: Node, settings: RetestSettings) -> Json:

@@ -51,7 +51,9 @@ def list_condition_faults(node: Node, settings: ConditionSettings, now: datetime
             id=_get_id(each),
             time=now,
             failure_class=rule.failure_class,
-            message=sanitize(f"The condition {each.type} is {each.status}: {each.reason}. {each.message}", _MAX_MESSAGE),
+            message=sanitize(
+                f"The condition {each.type} is {each.status}: {each.reason}. {each.message}", _MAX_MESSAGE
+            ),
             condition=each.type,
         )
         for rule, each in _match(node, settings)

@@ -31,8 +31,8 @@ from trainmedic.api.node_health import (
 from trainmedic.api.node_report import NodeReport
 from trainmedic.quarantine import evidence, repair, retest
 from trainmedic.quarantine.breaker import QuarantinePolicy, choose_nodes_to_taint, request_taint
-from trainmedic.quarantine.messages import explain_status
 from trainmedic.quarantine.conditions import describe_withdrawn_gpus
+from trainmedic.quarantine.messages import explain_status
 from trainmedic.quarantine.preflight import list_untested, update_preflight
 from trainmedic.quarantine.retest_pods import RetestPod
 from trainmedic.quarantine.scheduling import answer_request, find_release_blocker, has_passed_retests, schedule_tests
@@ -121,7 +121,9 @@ def _advance(observation: NodeObservation, node: Node, policy: QuarantinePolicy,
         status = _release(status, ReleaseReason.REQUESTED, report, now)
     status = evidence.drop_ended_accusations(status.replace(release_requested=False), node, now)
     status = update_preflight(evidence.overrule_by_agent(status, report, now), node, policy.retest, now)
-    status = _take_in_faults(status, evidence.update_faults(status, node, report, policy.conditions, now), node, report, policy, now)
+    status = _take_in_faults(
+        status, evidence.update_faults(status, node, report, policy.conditions, now), node, report, policy, now
+    )
 
     was_running = retest.get_running_test(status)
     status = retest.follow_test(status, observation.pod, node, report, policy.retest.timeout, now)

@@ -121,7 +121,9 @@ def _explain_test(status: NodeHealthStatus, node: Node, policy: QuarantinePolicy
     if last and last.retry_at and last.result in (RetestResult.NOT_RUN, RetestResult.VOIDED):
         verb = "could not run" if last.result is RetestResult.NOT_RUN else "was voided"
         if not find_test_blocker(last.hardware, node, policy.retest):
-            return f"The {last.hardware} test {verb}, and is tried again at {format_time(last.retry_at)}. {last.message}"
+            return (
+                f"The {last.hardware} test {verb}, and is tried again at {format_time(last.retry_at)}. {last.message}"
+            )
     hardware = needs[0].hardware
     return f"The {hardware} test is waiting for {find_test_blocker(hardware, node, policy.retest) or 'its turn'}"
 

@@ -66,6 +66,8 @@ def update_repair(
     standing = list_standing_faults(status)
     repair = status.repair and _follow_step(status.repair, standing, node, report, now)
     if standing and (step := _choose_step(repair, standing, node, report, settings, now)):
+        if step[0] is RepairAction.REBOOT and settings.skips_reboot:
+            step = RepairAction.REPLACE, "repair.skipReboot leaves no lighter step"
         repair = make_repair(*step, standing, node, report)
     return status.replace(repair=repair)
 
@@ -171,7 +173,9 @@ def request_repairs(
         elif node.uid not in counted:  # A node counts once, however many steps it needs.
             wait = _find_limit(counted, settings, len(nodes), now)
             counted |= {} if wait else {node.uid: now}
-        result[name] = statuses[name].replace(repair=repair.replace(waiting_for=wait, requested_at=None if wait else now))
+        result[name] = statuses[name].replace(
+            repair=repair.replace(waiting_for=wait, requested_at=None if wait else now)
+        )
     return result
 
 

@@ -127,7 +127,12 @@ def end_test(status: NodeHealthStatus, result: RetestResult, message: str, now: 
             untested = [each for each in preflight.untested if each is not test.hardware]
             status = status.replace(preflight=preflight.replace(untested=untested))
     record = RetestRecord(
-        hardware=test.hardware, cause=test.cause, result=result, started_at=test.started_at, ended_at=now, message=message
+        hardware=test.hardware,
+        cause=test.cause,
+        result=result,
+        started_at=test.started_at,
+        ended_at=now,
+        message=message,
     )
     return record_result(status, record)
 

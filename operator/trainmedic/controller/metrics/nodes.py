@@ -138,7 +138,9 @@ def _collect_totals(snapshot: NodeSnapshot) -> Iterator[Metric]:
     )
     yield make_total("nodes_needing_repair", "Nodes that have failed a test, or need replacing", to_repair)
     steps = collections.Counter(
-        (each.repair.action, each.repair.waiting_for or REQUESTED) for each in statuses if each.repair and not each.repair.done_at
+        (each.repair.action, each.repair.waiting_for or REQUESTED)
+        for each in statuses
+        if each.repair and not each.repair.done_at
     )
     yield make_gauge(
         "node_repairs",
