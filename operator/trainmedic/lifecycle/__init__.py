@@ -7,6 +7,7 @@ interfaces of ports.py. The controller then stores the draft, and only afterward
 The handlers share these modules:
 
     gang.py               what an attempt's pods amount to: finished, failed or still running
+    unplaced_pods.py      which nodes a waiting pod could use, but for preflight or withdrawn GPUs
     planning.py           puts the plan from `healing` into status
     remembered.py         gives a first attempt the remedies that worked for a like job
     helper_pods.py        runs the pods that read or change the checkpoint folder

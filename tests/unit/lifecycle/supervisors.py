@@ -128,8 +128,8 @@ class SupervisedDriver(Driver):
         self.truth[pod.name] = report = Report(number, state, attempt, ending, holds)
         self.logs[pod.name] = self.logs.get(pod.name, "") + report.format("It changes.")
 
-    def _create(self, body, avoided):
-        super()._create(json.loads(json.dumps(body)), avoided)
+    def _create(self, body):
+        super()._create(json.loads(json.dumps(body)))
         pod = self.pods[body["metadata"]["name"]]
         self.truth.pop(pod.name, None)
         self.task_reports.pop(pod.name, None)

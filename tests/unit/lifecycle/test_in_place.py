@@ -157,7 +157,7 @@ def test_only_the_pod_on_a_bad_node_is_replaced_and_the_others_wait_for_it():
 
     new = driver.pods.pop("job-worker-0-2")
     driver.full = set()
-    driver._create(driver.bodies[new.name], ["a"])
+    driver._create(driver.bodies[new.name])
     assert runs(driver.settle(), 2)
     assert driver.names == ["job-worker-0-2", FIRST[1]]
     assert driver.launches[FIRST[1]][1]["MASTER_ADDR"] == "job-worker-0-2.job-abcde"

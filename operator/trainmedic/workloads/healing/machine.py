@@ -227,9 +227,8 @@ def _wait_for_gang(run: HealRun) -> bool:
     started = [pod for pod in pods if pod.main.running]
     since = (run.ledger.waiting_since or run.now) if started and (slow or missing) else None
     run.update_ledger(waiting_since=since)
-    timeout = since and _add_time_for_preflight(run, since, slow) + (
-        MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT
-    )
+    counted_from = since and _add_time_for_preflight(run, since, slow)
+    timeout = counted_from and counted_from + (MISSING_POD_TIMEOUT if missing else SLOW_POD_TIMEOUT)
     is_overdue = timeout is not None and timeout <= run.now
     if is_overdue and not any(pod.report for pod in started):
         _hand_back(run, "LogUnreadable", f"the log of {started[0].name} cannot be read")
