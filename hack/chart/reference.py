@@ -18,7 +18,8 @@ _INTRODUCTION = """\
 
 Helm refuses an unknown key or a wrong type at any depth. The exceptions are parts of `quarantine.retest.podSpec`, such
 as its volumes, which the API server checks when a re-test begins. Only `quarantine.mode`, `quarantine.conditions`, any
-`resources`, and a value whose default is empty may be null. The chart accepts and ignores `global` and `enabled`, so that it can be a subchart.\
+`resources`, and a value whose default is empty may be null. The chart accepts and ignores `global` and `enabled`, so
+that it can be a subchart.\
 """
 _OWN_TYPES = {"Labels": "map of strings"}
 

@@ -265,7 +265,7 @@ class NodeHealthStatus(Model):
     passed_tests: dict[str, Time] = Field(default_factory=dict)
     """For GPUs and for HostMemory, the start of the last test that the node has passed. A fault voids them all."""
     test_results: list[RetestRecord] = Field(default_factory=list)
-    """The node's last 20 test results, oldest first. Of the same test's NotRun results in a row, only the last is kept."""
+    """The node's last 20 test results, oldest first. Of one test's NotRun results in a row, the last is kept."""
     test_request: RetestRequest | None = None
     """`trainmedic test` sets this field, and the controller removes it once every test has a result."""
     preflight: Preflight | None = None

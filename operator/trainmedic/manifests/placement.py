@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from trainmedic.api.base import Json
 from trainmedic.api.constants import JOB_LABEL, NODE_LABEL, UNTESTED_LABEL
 from trainmedic.api.core import Node
+from trainmedic.api.node_health import Hardware
 from trainmedic.api.pod_template import Template
 from trainmedic.manifests.names import shorten_node_name
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MOST_PREFERRED = 20
-_HOST_MEMORY = "HostMemory"
+_HOST_MEMORY = Hardware.HOST_MEMORY.value
 _TOPOLOGY = re.compile(r"topology\.|failure-domain\.|kubernetes\.io/(hostname|os)$")
 
 

@@ -39,7 +39,12 @@ def render_retest_pod(retest: Retest, node: Node, health: Metadata, settings: Re
     metadata = {
         "name": retest.pod,
         "labels": {RETEST_LABEL: test, NODE_LABEL: shorten_node_name(node.name), "sidecar.istio.io/inject": "false"},
-        "annotations": {"linkerd.io/inject": "disabled"},
+        "annotations": {
+            "linkerd.io/inject": "disabled",
+            # An autoscaler would take a node that runs nothing but its test for an empty one.
+            "karpenter.sh/do-not-disrupt": "true",
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        },
         # `kubectl drain` stops at a pod that has no controller.
         "ownerReferences": [owner | {"controller": True}],
     }

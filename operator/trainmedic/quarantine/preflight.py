@@ -41,4 +41,5 @@ def list_untested(status: NodeHealthStatus, node: Node, settings: RetestSettings
 
 
 def get_untested_label(status: NodeHealthStatus) -> Hardware | None:
-    return next(iter(status.preflight.untested), None) if status.preflight else None
+    """A tainted node has none. Cluster Autoscaler would copy the label to its model of the replacement."""
+    return next(iter(status.preflight.untested), None) if status.preflight and not status.taint else None

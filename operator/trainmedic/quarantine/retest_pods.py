@@ -40,7 +40,7 @@ def read_retest_pod(body: Json, log: bytes = b"") -> RetestPod:
     test = body["metadata"].get("labels", {}).get(RETEST_LABEL)
     exits = [each for state in states if (each := state.get("terminated")) and each.get("reason") in _OWN_EXITS]
     result, message = _judge(body, test, states, exits)
-    scheduled = next((each for each in status.get("conditions", []) if each["type"] == "PodScheduled"), {})
+    scheduled: Json = next((each for each in status.get("conditions", []) if each["type"] == "PodScheduled"), {})
     is_waiting = scheduled.get("status") == "False"
     since = scheduled.get("lastTransitionTime")
     return RetestPod(

@@ -15,7 +15,8 @@ from trainmedic.api.node_report import NodeReport
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.quarantine.evidence import add_strike, add_suspicion, get_upheld_suspicions
 from trainmedic.quarantine.machine import NodeObservation, decide_nodes
-from trainmedic.quarantine.retest import is_test_running, read_retest_pod
+from trainmedic.quarantine.retest import get_running_test
+from trainmedic.quarantine.retest_pods import read_retest_pod
 
 NAMES = "abcd"
 
@@ -141,7 +142,7 @@ class History:
             self.record(machine, ruling.status)
         for machine in self.machines.values():
             survive()
-            wanted = [machine.status.retest.pod] if is_test_running(machine.status) else []
+            wanted = [machine.status.retest.pod] if get_running_test(machine.status) else []
             machine.pods = {name: machine.pods.get(name, pod("Pending")) for name in wanted}
 
     def record(self, machine, after):

@@ -13,7 +13,7 @@ from trainmedic.controller.node_events import list_node_events
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.quarantine.evidence import MAX_FAULTS, add_suspicion
 from trainmedic.quarantine.machine import NodeObservation, decide_nodes
-from trainmedic.quarantine.retest import read_retest_pod
+from trainmedic.quarantine.retest_pods import read_retest_pod
 
 
 class Machine:
