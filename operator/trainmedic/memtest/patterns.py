@@ -1,26 +1,14 @@
-"""A pattern test of host memory, with nothing but the standard library.
-
-Each pattern is written to all of the memory before any is read back, so that the reads come from RAM and not a cache.
-"""
+"""What each word of the tested memory should hold, and the search for a word that holds something else."""
 
 import mmap
-import multiprocessing
-import os
 import random
-import signal
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
-from multiprocessing.connection import wait
+from functools import cache, partial
 from typing import NamedTuple
 
 WORD = 8
 # The low two bytes of an offset say where in its block it is.
 BLOCK = 1 << 16
-# Python itself exits with 1 or 2, so a test that crashes is never mistaken for faulty memory.
-MISMATCH_STATUS = 3
-BUS_ERROR_STATUS = 128 + signal.SIGBUS
 
 _WORDS = BLOCK // WORD
 Pattern = Callable[[range], Iterator[bytes | bytearray | memoryview]]
@@ -45,9 +33,14 @@ def _generate_solid(byte: int, offsets: range) -> Iterator[bytes]:
     return (block for _ in offsets)
 
 
+@cache
+def _make_first_block(mask: int) -> bytes:
+    return b"".join((offset ^ mask).to_bytes(WORD, "little") for offset in range(0, BLOCK, WORD))
+
+
 def _generate_offsets(mask: int, offsets: range) -> Iterator[bytearray]:
     """Every word holds its own offset, which shows two addresses that reach one cell."""
-    block = bytearray(b"".join((offset ^ mask).to_bytes(WORD, "little") for offset in range(0, BLOCK, WORD)))
+    block = bytearray(_make_first_block(mask))
     for offset in offsets:
         first = (offset ^ mask).to_bytes(WORD, "little")
         for lane in range(2, WORD):
@@ -91,38 +84,3 @@ def check(memory: mmap.mmap, pattern: str, base: int = 0) -> Mismatch | None:
             wrote, read = (int.from_bytes(each[at : at + WORD], "little") for each in (block, copy))
             return Mismatch(pattern, offset + at, wrote, read)
     return None
-
-
-def run_test(size: int, processes: int, rounds: int) -> int:
-    """Returns the exit status. Each process tests a share of `size`, and the first to fail ends the whole test."""
-    share = -(-size // (processes * BLOCK)) * BLOCK
-    if processes == 1:
-        return _test_share(0, share, rounds)
-    context = multiprocessing.get_context("fork")
-    workers = [
-        context.Process(target=lambda base: sys.exit(_test_share(base, share, rounds)), args=[base], daemon=True)
-        for base in range(0, processes * share, share)
-    ]
-    for worker in workers:
-        worker.start()
-    while workers:
-        ended = wait([worker.sentinel for worker in workers])
-        for worker in [worker for worker in workers if worker.sentinel in ended]:
-            workers.remove(worker)
-            worker.join()
-            if code := worker.exitcode:
-                return code if code > 0 else 128 - code
-    return os.EX_OK
-
-
-def _test_share(base: int, size: int, rounds: int) -> int:
-    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
-        with suppress(AttributeError, OSError):  # Huge pages only add speed, and some systems lack them.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        for _ in range(rounds):
-            for pattern in PATTERNS:
-                fill(memory, pattern, base)
-                if mismatch := check(memory, pattern, base):
-                    print(mismatch, flush=True)
-                    return MISMATCH_STATUS
-    return os.EX_OK
