@@ -1,15 +1,14 @@
 """`trainmedic gputest` tests the memory and the arithmetic of this machine's GPUs."""
 
 import json
-import signal
-import sys
 
 import click
 
 from trainmedic.api.units import GIB
+from trainmedic.cli.memtest import progress_option, report_test, summary_option
 from trainmedic.cli.options import output_option
 from trainmedic.gputest.processes import run_on_every_gpu
-from trainmedic.gputest.results import GpuResult, Outcome, WrongAnswer, WrongWord
+from trainmedic.gputest.results import GpuResult, Outcome, WrongAnswer, WrongWord, format_bits, summarize_machine
 
 _EXIT_STATUSES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.NOT_RUN: 3}
 
@@ -27,10 +26,12 @@ _EXIT_STATUSES = {Outcome.PASSED: 0, Outcome.FAILED: 1, Outcome.NOT_RUN: 3}
     help="When a GPU's test is given up as NotRun.",
 )
 @output_option
-def command(rounds: int, timeout: int, output: str) -> int:
-    # Exiting in order ends the workers too, which hold the GPUs' memory.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    machine = run_on_every_gpu(rounds, timeout)
+@progress_option
+@summary_option
+def command(rounds: int, timeout: int, output: str, progress: bool, summary_file: str | None) -> int:
+    with report_test(progress, summary_file) as reporter:
+        machine = run_on_every_gpu(rounds, timeout, reporter.show_progress)
+        reporter.summary = summarize_machine(machine)
     if output == "json":
         print(json.dumps(machine.to_json(), indent=2))
     else:
@@ -61,5 +62,4 @@ def _format_gpu(each: GpuResult) -> list[str]:
 
 
 def _format_difference(wrong: WrongWord | WrongAnswer) -> str:
-    bits = f"bit{'s' * (len(wrong.bits) > 1)} {', '.join(map(str, wrong.bits))}"
-    return f"expected {wrong.expected}, read {wrong.actual} ({bits})"
+    return f"expected {wrong.expected}, read {wrong.actual} ({format_bits(wrong.bits)})"

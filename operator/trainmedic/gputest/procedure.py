@@ -7,7 +7,7 @@ any of it is read, so that the reads come from the memory and not from the cache
 import random
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trainmedic.api.units import GIB, MIB
@@ -140,25 +140,31 @@ class ArithmeticTest:
         return arithmetic.mark_answers(self._gpu.read(self._output, self._size), arithmetic.compute_answers(seed))
 
 
-def run_test(description: GpuDescription, rounds: int) -> GpuResult:
+def run_test(
+    description: GpuDescription, rounds: int, report_percent: Callable[[int], None] = lambda _: None
+) -> GpuResult:
     started, seen = time.monotonic(), Observations()
     try:
-        _run_steps(Gpu(description.index), description.multiprocessors, rounds, seen)
+        _run_steps(Gpu(description.index), description.multiprocessors, rounds, seen, report_percent)
     except DriverError as error:
         # A card may refuse to open because of an earlier error. That is for the agent to report, since nothing ran.
         seen.problem, seen.has_ecc_error = str(error), isinstance(error, UncorrectableEcc) and seen.tested_bytes > 0
     return judge_gpu(description, seen, time.monotonic() - started)
 
 
-def _run_steps(gpu: Gpu, multiprocessors: int, rounds: int, seen: Observations) -> None:
+def _run_steps(
+    gpu: Gpu, multiprocessors: int, rounds: int, seen: Observations, report_percent: Callable[[int], None]
+) -> None:
     sums = ArithmeticTest(gpu, multiprocessors)
     memory = MemoryTest(gpu, multiprocessors)
     seen.tested_bytes = memory.size
     seen.found_planted_flip = memory.find_planted_flip()
     if not seen.found_planted_flip:
         return
-    for _ in range(rounds):
-        for pattern in list_patterns(random.getrandbits(64)):
+    for number in range(rounds):
+        patterns = list_patterns(random.getrandbits(64))
+        for index, pattern in enumerate(patterns):
+            report_percent(int(100 * (number + index / len(patterns)) / rounds))
             started = time.monotonic()
             memory.fill(pattern)
             count, words = memory.check(pattern, memory.chunks)

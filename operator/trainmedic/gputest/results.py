@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from trainmedic.api.base import Model
+from trainmedic.api.units import GIB
 
 MAX_EXAMPLES = 16
 
@@ -91,6 +92,10 @@ def format_word(word: int) -> str:
     return f"{word:#018x}"
 
 
+def format_bits(bits: Sequence[int]) -> str:
+    return f"bit{'s' * (len(bits) > 1)} {', '.join(map(str, bits))}"
+
+
 def list_differing_bits(expected: int, actual: int) -> list[int]:
     return [bit for bit in range(64) if (expected ^ actual) >> bit & 1]
 
@@ -142,3 +147,27 @@ def judge_machine(gpus: Sequence[GpuResult], problem: str) -> MachineResult:
             subject = f"GPU{'s' * (len(indices) > 1)} {', '.join(indices)}"
             return MachineResult(result=outcome, message=f"{subject} {verb}", gpus=gpus)
     return MachineResult(result=Outcome.PASSED, message="Every GPU passed", gpus=gpus)
+
+
+def summarize_machine(machine: MachineResult) -> str:
+    """Returns one line. Its end may be cut off, so every GPU that did not pass is named before any detail."""
+    if machine.result is Outcome.PASSED:
+        tested = sum(each.tested_bytes for each in machine.gpus)
+        total = sum(each.gpu.total_bytes for each in machine.gpus)
+        multiprocessors = sum(each.gpu.multiprocessors for each in machine.gpus)
+        return (
+            f"{machine.result}: On {len(machine.gpus)} GPU{'s' * (len(machine.gpus) > 1)}, {tested / GIB:.1f} of"
+            f" {total / GIB:.1f} GiB held every pattern, and {multiprocessors} multiprocessors gave the known answers"
+        )
+    details = [_summarize_gpu(each) for each in machine.gpus if each.result is machine.result]
+    return ". ".join([f"{machine.result}: {machine.message}", *details])
+
+
+def _summarize_gpu(each: GpuResult) -> str:
+    clauses = [f"GPU {each.gpu.index} ({each.gpu.uuid}): {each.message}"]
+    for word in each.wrong_words[:1]:
+        clauses.append(f"offset {word.offset:#x}, {format_bits(word.bits)} (wrong words: {each.wrong_word_count:,})")
+    for answer in each.wrong_answers[:1]:
+        place = f"multiprocessor {answer.multiprocessor}, {answer.unit}"
+        clauses.append(f"{place}, {format_bits(answer.bits)} (wrong answers: {each.wrong_answer_count:,})")
+    return "; ".join(clauses)

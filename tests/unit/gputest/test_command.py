@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -152,6 +153,39 @@ def test_sigterm_ends_the_process_that_holds_the_gpu(driver):
         time.sleep(0.05)
 
     assert command.returncode == 128 + signal.SIGTERM
+
+
+def test_progress_rises_in_steps_over_all_gpus(run):
+    lines = run("--progress", gpus=2)[1].splitlines()
+    percents = [int(re.fullmatch(r"Progress: (\d+)%", line)[1]) for line in lines if "%" in line]
+
+    assert percents == sorted({*percents}) and all(percent % 5 == 0 for percent in percents)
+    assert (percents[0], percents[-1], lines[-1]) == (0, 100, "Passed: Every GPU passed")
+
+
+def test_progress_shows_while_one_gpu_hangs_and_a_stopped_test_is_not_run(driver, tmp_path):
+    environment = os.environ | make_environment(driver, gpus=2, cuLaunchKernel=-1)
+    arguments = [*COMMAND, "--progress", f"--summary-file={tmp_path}/summary"]
+    with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, text=True) as command:
+        assert "Progress: 50%\n" in command.stdout
+        command.terminate()
+
+    assert (tmp_path / "summary").read_text() == "NotRun: The test was stopped before it ended\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "summary"),
+    [
+        ({"gpus": 2}, 0, r"Passed: On 2 GPUs, \S+ of \S+ GiB held every pattern, and 6 multiprocessors gave .*"),
+        ({"gpus": 2, "stuck_at": 4096, "stuck_bit": 7}, 1, r"Failed: .* GPU 1 \(GPU-a1a1\S+\): .* 0x1000, bit 7 .*"),
+        ({"wrong_sm": 2, "wrong_row": 2}, 1, r"Failed: .* GPU 0 \(GPU-a0a0\S+\): .* multiprocessor 2, FP32, bit 3 .*"),
+        ({"free_mib": 65}, 3, r"NotRun: GPU 0 could not be tested\. .*: The GPU has no free memory to test"),
+        ({"gpus": 0}, 3, r"NotRun: cuInit failed with CUDA_ERROR_NO_DEVICE"),
+    ],
+)
+def test_the_summary_is_one_line_with_the_evidence(run, tmp_path, settings, status, summary):
+    assert run(f"--summary-file={tmp_path}/summary", **settings)[0] == status
+    assert re.fullmatch(summary + "\n", (tmp_path / "summary").read_text())
 
 
 def read_state_and_parent(process):
