@@ -39,7 +39,8 @@ class Error(Enum):
 def flags(folder):
     """Points `trainmedic agent` at a Machine's folder, and at nothing of the real one's."""
     places = {"driver-root": "driver", "kernel-log": "kmsg", "edac-dir": "edac", "pci-dir": "pci"}
-    paths = [f"--{flag}={folder}/{name}" for flag, name in (places | {"boot-id-file": "boot_id"}).items()]
+    places |= {"boot-id-file": "boot_id", "host-root": "host", "device-dir": "dev"}
+    paths = [f"--{flag}={folder}/{name}" for flag, name in places.items()]
     return [*paths, "--poll-interval=0.2", "--idle-poll-interval=0.5", "--missing-after=1"]
 
 

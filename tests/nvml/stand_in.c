@@ -2,6 +2,7 @@
  *
  *   state     "key value" lines, such as "0.uncorrected 2". The value "!15" is that NVML error, and a key that is
  *             absent is NotSupported. "0.error !15" fails every call on that GPU, and "hang 1" blocks every call.
+ *             "needs PATH" fails nvmlInit with DriverNotLoaded unless that path, from this folder, is a device node.
  *   events    "index xid" lines. An event set delivers those that are added after it was made.
  *   sessions  Written here where possible: "open PID" and "close PID".
  */
@@ -13,9 +14,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, VERSION_MISMATCH = 25 };
+enum { DRIVER_NOT_LOADED = 9 };
 enum { XID_EVENT = 0x8, RECOVERY_ACTION_FIELD = 230, UNSIGNED_INT = 1, TEXT = 96 };
 
 typedef unsigned long long u64;
@@ -38,14 +41,17 @@ const unsigned stand_in_sizes[] = {sizeof(PciInfo), sizeof(SramStatus), sizeof(M
 #define TRY(call) do { int status_ = (call); if (status_) return status_; } while (0)
 #define VERSION(type, number) (sizeof(type) | (number) << 24)
 
-static FILE *open_beside(const char *name, const char *mode) {
+static const char *beside(const char *name) {
+    static __thread char path[PATH_MAX + TEXT];
     Dl_info self;
-    char folder[PATH_MAX], path[PATH_MAX + TEXT];
-    dladdr((void *)open_beside, &self);
+    char folder[PATH_MAX];
+    dladdr((void *)beside, &self);
     snprintf(folder, sizeof folder, "%s", self.dli_fname);
     snprintf(path, sizeof path, "%s/%s", dirname(folder), name);
-    return fopen(path, mode);
+    return path;
 }
+
+static FILE *open_beside(const char *name, const char *mode) { return fopen(beside(name), mode); }
 
 static int look_up(const char *wanted, char *value) {
     char key[TEXT];
@@ -101,7 +107,10 @@ const char *nvmlErrorString(int status) { return status ? "stand-in error" : "Su
 
 int nvmlInitWithFlags(unsigned flags) {
     char value[TEXT];
+    struct stat node;
     note_session("open");
+    if (setting("needs", value) == OK && (stat(beside(value), &node) || !S_ISCHR(node.st_mode)))
+        return DRIVER_NOT_LOADED;
     return flags ? INVALID_ARGUMENT : setting("init", value);
 }
 

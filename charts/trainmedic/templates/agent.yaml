@@ -32,6 +32,8 @@ spec:
           args:
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            - --host-root=/host
+            - --device-dir=/dev
             {{- range $agent.driverRoots }}
             - {{ printf "--driver-root=/host%s" . | quote }}
             {{- end }}
@@ -60,7 +62,7 @@ spec:
           # Nothing less opens /dev/kmsg and the GPUs' devices without being allocated a GPU.
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           volumeMounts:
-            # For the driver's library, which may be mounted or replaced after this pod has started.
+            # The driver's library and device nodes may appear here after this pod has started. The journal is here too.
             - name: host
               mountPath: /host
               readOnly: true

@@ -63,6 +63,8 @@ def _seconds_option(flag: str, default: float, meaning: str) -> Callable[[Callab
 )
 @click.option("--sxid", type=_parse_override, metavar="CODE=ACTION", multiple=True, help="Like --xid, for an NVSwitch.")
 @click.option("--driver-root", type=PATH, multiple=True, help="Look here first for libnvidia-ml.so.1. May be repeated.")
+@click.option("--host-root", type=PATH, help="Where the host's root is mounted, for its journal and device nodes.")
+@click.option("--device-dir", type=PATH, help="Make the host's NVIDIA device nodes here. This needs --host-root.")
 @click.option("--kernel-log", type=PATH, default="/dev/kmsg", help="The kernel log, or a file of its records.")
 @click.option("--edac-dir", type=PATH, default="/sys/devices/system/edac/mc", help="The memory controllers.")
 @click.option("--pci-dir", type=PATH, default="/sys/bus/pci/devices", help="The PCI devices.")
@@ -124,6 +126,9 @@ def build_settings(flags: dict[str, Any]) -> AgentSettings:
             raise UsageError(f"{boot_id} holds no boot id")
     except OSError as error:
         raise UsageError(f"cannot read the boot id from {boot_id}: {error.strerror}") from None
+    host_root, device_folder = (Path(flags[name]) if flags[name] else None for name in ("host_root", "device_dir"))
+    if device_folder and not host_root:
+        raise UsageError("--device-dir needs --host-root")
     return AgentSettings(
         xids=table,
         nvml=NvmlSettings(
@@ -131,6 +136,8 @@ def build_settings(flags: dict[str, Any]) -> AgentSettings:
             flags["poll_interval"],
             flags["idle_poll_interval"],
             flags["nvml_timeout"],
+            host_root,
+            device_folder,
         ),
         kernel_log=Path(flags["kernel_log"]),
         edac=Path(flags["edac_dir"]),

@@ -4,6 +4,7 @@ One child runs at a time, and the agent never waits for it. The child prints eac
 killed if it stays silent for too long. In a reading, None always means that a value could not be read.
 """
 
+import logging
 import math
 import os
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from trainmedic.agent.sources.devices import list_devices, make_devices
 from trainmedic.api.base import Model
 from trainmedic.api.node_report import Count, GpuIdentity, Name
 
@@ -50,6 +52,8 @@ class NvmlReading(Model):
     hung: bool = False
 
 
+log = logging.getLogger(__name__)
+
 LIBRARY = "libnvidia-ml.so.1"
 _FOLDERS = (
     ".",
@@ -71,6 +75,9 @@ class NvmlSettings:
     poll_seconds: float = 1
     idle_poll_seconds: float = 15
     timeout_seconds: float = 60
+    host_root: Path | None = None
+    device_folder: Path | None = None
+    """The host's device nodes are made in this folder before NVML is opened."""
 
 
 def find_library(roots: Sequence[Path]) -> Path | None:
@@ -94,6 +101,7 @@ class NvmlProcess:
         self._unread = b""
         self._last_output_at = self._ended_at = -math.inf
         self._has_output = self._is_killed = self._is_reading_requested = False
+        self._device_problems: list[str] = []
 
     def request_reading(self) -> None:
         self._is_reading_requested = True
@@ -139,7 +147,16 @@ class NvmlProcess:
     def _silence_timeout(self) -> float:
         return self._settings.timeout_seconds + (self._settings.poll_seconds if self._has_output else 0)
 
+    def _make_devices(self) -> None:
+        settings = self._settings
+        if settings.host_root and settings.device_folder:
+            problems = make_devices(settings.device_folder, list_devices(settings.host_root, settings.driver_roots))
+            if problems and problems != self._device_problems:
+                log.warning("NVML may not find the GPUs. %s", problems[0])
+            self._device_problems = problems
+
     def _start(self, now: float) -> None:
+        self._make_devices()
         settings = self._settings
         alarm_timeout = math.ceil(settings.timeout_seconds + settings.poll_seconds) + 5
         arguments = [find_library(settings.driver_roots) or "", settings.poll_seconds, alarm_timeout]
