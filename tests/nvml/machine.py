@@ -108,7 +108,12 @@ class Machine:
 
     def reset_gpu(self, index=0):
         """As `nvidia-smi --gpu-reset`, which leaves no line in the kernel log."""
-        self.set_gpu(index, error=None, **{key: 0 for key in _CURED_BY_RESET if self.gpus[index].get(key)})
+        cured = {key: 0 for key in _CURED_BY_RESET if self.gpus[index].get(key)}
+        self.set_gpu(index, error=None, **cured, **({"energy": 1} if self.gpus[index].get("energy") else {}))
+
+    def enable_persistence(self, index=0):
+        """With an energy counter that has run for a day, by which the agent then notices `reset_gpu`."""
+        self.set_gpu(index, persistent=1, energy=6 * 10**9)
 
     def remove_gpu(self, index):
         self._unlisted.add(index)

@@ -146,6 +146,10 @@ int nvmlDeviceGetTotalEccErrors(Device device, unsigned uncorrected, unsigned ag
     return wide(device, aggregate ? "lifetime_uncorrected" : "uncorrected", count);
 }
 
+int nvmlDeviceGetPersistenceMode(Device device, unsigned *mode) { return narrow(device, "persistent", mode); }
+
+int nvmlDeviceGetTotalEnergyConsumption(Device device, u64 *energy) { return wide(device, "energy", energy); }
+
 int nvmlDeviceGetRemappedRows(Device device, unsigned *correctable, unsigned *uncorrectable, unsigned *pending,
                               unsigned *failed) {
     *correctable = *uncorrectable = 0;

@@ -13,9 +13,11 @@ from pathlib import Path
 
 from trainmedic.agent import findings
 from trainmedic.agent.findings import FindingClock, is_active_fault, is_on_gpu, set_coverage
-from trainmedic.agent.sources.gpus import LOST, MISSING, READ_FROM_NVML, apply_nvml
-from trainmedic.agent.sources.kernel_log import KernelLogReader, apply_record
+from trainmedic.agent.sources.gpus import LOST, MISSING, READ_FROM_NVML, apply_nvml, get_gpu_at
+from trainmedic.agent.sources.journal import JournalReader
+from trainmedic.agent.sources.kernel_log import KernelLogReader, apply_record, find_troubled_gpu
 from trainmedic.agent.sources.nvml import NvmlProcess, NvmlReading, NvmlSettings
+from trainmedic.agent.sources.resets import ResetEvidence, apply_resets, awaits_reset
 from trainmedic.agent.sources.sysfs import EdacReader, PciBusReader, apply_edac, read_text
 from trainmedic.agent.sources.xids import XidTable
 from trainmedic.api.constants import FailureClass
@@ -43,12 +45,15 @@ class NodeMonitor:
     _backlog: set[str]
     _next_poll: float
     _edac_was_watched: bool
+    _resets: ResetEvidence
 
     def __init__(self, settings: AgentSettings, stored: NodeReport | None, released_at: datetime | None = None) -> None:
         self.released_at = released_at
         self._settings = settings
         self._edac, self._bus = EdacReader(settings.edac), PciBusReader(settings.pci)
         self._nvml = NvmlProcess(settings.nvml)
+        host_root = settings.nvml.host_root
+        self._journal = JournalReader(host_root, settings.nvml.idle_poll_seconds) if host_root else None
         self._log: KernelLogReader | None = None
         self._resume(stored, read_text(settings.boot_id))
 
@@ -59,6 +64,7 @@ class NodeMonitor:
 
     def close(self) -> None:
         self._nvml.close()
+        self._close_journal()
         self._close_log()
 
     def tick(self) -> None:
@@ -82,9 +88,11 @@ class NodeMonitor:
         for reading in readings:
             bus, settings = self._bus.read(), self._settings
             self.report = apply_nvml(self.report, reading, bus, settings.xids, settings.missing_after, clock)
+            self._look_for_reset(reading, clock)
             if self._backlog:
                 self.report = downgrade_backlog(self.report, self._backlog, reading)
             self._backlog, self.has_read_everything = set(), True
+        self._follow_journal(clock, uptime)
         self.report = findings.expire_warnings(self.report, clock.now)
 
     def _resume(self, stored: NodeReport | None, boot_id: str) -> None:
@@ -94,6 +102,7 @@ class NodeMonitor:
         self.has_read_everything = False
         self._backlog = set()
         self._next_poll = 0.0
+        self._resets = ResetEvidence(time.monotonic())
         self._nvml.request_reading()
 
     def _open_log(self, clock: FindingClock, uptime: float) -> None:
@@ -121,11 +130,30 @@ class NodeMonitor:
                     when = booted_at + timedelta(seconds=record.seconds_since_boot) if booted_at else clock.now
                     then = FindingClock(min(when, clock.now), clock.released_at)
                     self.report = apply_record(self.report, record, self._settings.xids, then)
+                    if gpu := find_troubled_gpu(self.report, record, self._settings.xids):
+                        self._resets.note_xid(gpu.pci_address, time.monotonic())
         except OSError as error:
             self._mark_log_unreadable(error)
         self.report = self.report.replace(kernel_log_sequence=sequence)
         if self.report.findings != before:
             self._nvml.request_reading()
+
+    def _look_for_reset(self, reading: NvmlReading, clock: FindingClock) -> None:
+        for address, code in reading.xids:
+            if self._settings.xids.classify_xid(code, get_gpu_at(self.report, address), FindingSource.NVML, ""):
+                self._resets.note_xid(address, time.monotonic())
+        self.report = apply_resets(self.report, self._resets.judge_reading(reading), clock.now)
+
+    def _follow_journal(self, clock: FindingClock, uptime: float) -> None:
+        if self._journal and not self._backlog and awaits_reset(self.report):
+            declared = self._journal.poll(uptime, self.report.boot_id)
+            self.report = apply_resets(self.report, self._resets.judge_declarations(self.report, declared), clock.now)
+        else:
+            self._close_journal()
+
+    def _close_journal(self) -> None:
+        if self._journal:
+            self._journal.close()
 
     def _mark_log_unreadable(self, error: OSError) -> None:
         self._close_log()
@@ -175,7 +203,7 @@ def resume_report(stored: NodeReport | None, boot_id: str, now: datetime) -> Nod
 def downgrade_backlog(report: NodeReport, backlog: Collection[str], reading: NvmlReading) -> NodeReport:
     """`backlog` has the ids of the findings from lines that the kernel logged before any agent was watching.
 
-    A reset leaves no line in the log, so an old Xid is a Fault only while other evidence supports it.
+    A reset need not leave a line in the log, so an old Xid is a Fault only while other evidence supports it.
     """
     report = findings.drop_findings(report, lambda each: each.id in backlog and each.cleared_at is not None)
     return report.replace(

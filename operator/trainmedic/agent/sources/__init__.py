@@ -6,4 +6,6 @@
     EDAC         sysfs.py                 sysfs.py
 
 xids.py and xids.yaml say what each Xid code means, whether the code comes from NVML or from the kernel log.
+resets.py notices that a GPU was reset, for which journal.py searches the host's journal.
+devices.py makes the device nodes that NVML needs.
 """

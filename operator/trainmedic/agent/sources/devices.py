@@ -45,7 +45,7 @@ def _list_loaded_devices(host_root: Path) -> dict[Path, int]:
     The driver numbers its GPUs from 0. Its own file with each GPU's number is not read, since that read may hang.
     """
     try:
-        count = len(os.listdir(host_root / "proc/driver/nvidia/gpus"))
+        count = len(list((host_root / "proc/driver/nvidia/gpus").iterdir()))
     except OSError:
         return {}
     minors = {"nvidiactl": _CONTROL_MINOR} | {f"nvidia{minor}": minor for minor in range(count)}

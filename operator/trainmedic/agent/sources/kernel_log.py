@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainmedic.agent.findings import ErrorSymptom, FindingClock, clear_faults, is_on_gpu, record_event
-from trainmedic.agent.sources.gpus import READ_FROM_NVML, get_gpu_at, update_known_gpus
+from trainmedic.agent.sources.gpus import get_gpu_at, update_known_gpus
+from trainmedic.agent.sources.resets import apply_resets, is_cleared_by_reset, parse_reset_line
 from trainmedic.agent.sources.xids import LOST_XID, RECOVERY_XID, RESETS, XidTable
 from trainmedic.api.constants import FailureClass
-from trainmedic.api.node_report import FindingSource, GpuIdentity, NodeFinding, NodeReport, Severity
+from trainmedic.api.node_report import FindingSource, GpuIdentity, NodeReport, Severity
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,14 @@ _HOST = [
 
 
 def apply_record(report: NodeReport, record: KernelRecord, table: XidTable, clock: FindingClock) -> NodeReport:
+    # Only root can write to the kernel's log, and what the journal forwards there begins with the sender's name.
+    if uuid := parse_reset_line(record.text):
+        return apply_resets(report, [uuid], clock.now)
     if not record.from_kernel:
         return report
     text = record.text
     if _DRIVER_LOADED.match(text):
-        return clear_faults(report, _is_cleared_by_reset, clock.now)
+        return clear_faults(report, is_cleared_by_reset, clock.now)
     if match := _UUID.match(text):
         return update_known_gpus(report, {match["uuid"]: _format_address(match)}, None, clock.now)
     match = _XID.match(text)
@@ -118,10 +122,16 @@ def apply_record(report: NodeReport, record: KernelRecord, table: XidTable, cloc
     if match and change and int(change["new"], 16) == 0:
         address, was_reset = _format_address(match), int(change["old"], 16) in RESETS
         return clear_faults(
-            report, lambda each: was_reset and is_on_gpu(each, address) and _is_cleared_by_reset(each), clock.now
+            report, lambda each: was_reset and is_on_gpu(each, address) and is_cleared_by_reset(each), clock.now
         )
     symptom = _match_symptom(report, text, table)
     return record_event(report, symptom, clock) if symptom else report
+
+
+def find_troubled_gpu(report: NodeReport, record: KernelRecord, table: XidTable) -> GpuIdentity | None:
+    """Returns the GPU that the record blames, unless its Xid is one to ignore."""
+    symptom = _match_symptom(report, record.text, table) if record.from_kernel else None
+    return symptom.gpu if symptom else None
 
 
 def _match_symptom(report: NodeReport, text: str, table: XidTable) -> ErrorSymptom | None:
@@ -143,12 +153,6 @@ def _match_symptom(report: NodeReport, text: str, table: XidTable) -> ErrorSympt
         if pattern.match(text):
             return ErrorSymptom(reason, FindingSource.KERNEL_LOG, severity, FailureClass.HOST_MEMORY_FAULT, text)
     return None
-
-
-def _is_cleared_by_reset(finding: NodeFinding) -> bool:
-    """A fault that NVML shows is left for NVML to clear, since it would be raised again if the reset had failed."""
-    on_gpus = finding.failure_class is not FailureClass.HOST_MEMORY_FAULT
-    return on_gpus and not finding.permanent and READ_FROM_NVML.isdisjoint(finding.symptoms)
 
 
 def _format_address(match: re.Match[str]) -> str:

@@ -35,6 +35,9 @@ class GpuReading(Model):
     retired_pages: int | None = None
     sram_threshold_exceeded: bool | None = None
     recovery_action: int | None = None
+    persistent: bool | None = None
+    energy: int | None = None
+    """The GPU has used so many millijoules since the driver last initialised it."""
 
     @property
     def identity(self) -> GpuIdentity:

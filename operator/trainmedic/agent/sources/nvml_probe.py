@@ -57,6 +57,8 @@ class NvmlDevice:
             "retiredPages": self._query(_count_retired_pages),
             "sramThresholdExceeded": self._query(_is_sram_threshold_exceeded),
             "recoveryAction": self._query(_read_recovery_action),
+            "persistent": self._query(lambda gpu: bool(pynvml.nvmlDeviceGetPersistenceMode(gpu))),
+            "energy": self._query(pynvml.nvmlDeviceGetTotalEnergyConsumption),
             "mig": bool(self._query(lambda gpu: pynvml.nvmlDeviceGetMigMode(gpu)[0])),
             "lost": pynvml.NVML_ERROR_GPU_IS_LOST in self._errors,
             "resetRequired": pynvml.NVML_ERROR_RESET_REQUIRED in self._errors,
