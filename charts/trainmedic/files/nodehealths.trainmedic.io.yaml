@@ -656,8 +656,8 @@ spec:
                   fault voids them all.
                 type: object
               testResults:
-                description: The node's last 20 test results, oldest first. Of the same test's NotRun results in
-                  a row, only the last is kept.
+                description: The node's last 20 test results, oldest first. Of one test's NotRun results in a row,
+                  the last is kept.
                 items:
                   required:
                   - hardware

@@ -13,11 +13,12 @@ from hack.kubectl import CHART, CommandFailed, Kubectl
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 MAY_BE_NULL = {"quarantine.mode", "resources", "helper.resources", "sidecar.resources", "agent.resources"}
+MAY_BE_NULL |= {"quarantine.conditions"}
 
 
 def list_defaults(values=DEFAULTS, schema=VALUES, prefix=""):
     for key, value in values.items():
-        if "properties" in schema["properties"][key]:
+        if "properties" in schema["properties"][key] and (value or not prefix.startswith("repair")):
             yield from list_defaults(value, schema["properties"][key], f"{prefix}{key}.")
         else:
             yield prefix + key, value
@@ -68,7 +69,7 @@ def test_a_required_key_that_is_set_to_null_is_named_but_false_and_zero_are_valu
 
 
 def test_every_other_key_may_be_null(render):
-    switches = [f"{path}=true" for path in REQUIRED if path.endswith(".enabled")]
+    switches = [f"{path}=true" for path in REQUIRED if path.endswith(".enabled") and path != "repair.enabled"]
     rendered = render(*switches, *(f"{path}=null" for path in OPTIONAL))
 
     assert "--quarantine-mode=Off" in rendered

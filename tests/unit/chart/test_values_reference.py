@@ -22,7 +22,7 @@ def test_every_value_that_a_template_reads_is_in_the_reference():
 
 
 def test_a_row_has_the_type_the_default_and_the_comment():
-    row = '| `quarantine.retest.timeout` | duration | `"1h"` | A re-test fails if it runs for longer than this. |'
+    row = '| `quarantine.retest.timeout` | duration | `"1h"` | A test is given up once it has run for this long. |'
 
     assert row in values_reference(WRITTEN, VALUES).splitlines()
 

@@ -156,7 +156,19 @@ FIRES = {
         lambda: nodes(health("a", **QUARANTINED, needsRepair=True)),
         0,
         {"node": "a"},
-        "a has failed its re-test, or is quarantined too often.",
+        "a has failed a test, or needs replacing.",
+    ),
+    "NodeUnusable": (
+        lambda: nodes(health("a", state="Degraded")),
+        30,
+        {"node": "a", "state": "Degraded"},
+        "a is Degraded. Run `kubectl trainmedic nodes a`.",
+    ),
+    "RepairBreakerTripped": (
+        lambda: nodes(health("a", **QUARANTINED, repair={"action": "Reboot", "reason": "", "waitingFor": "Breaker"})),
+        2,
+        {},
+        "Faulty nodes whose repair repair.maxNodes holds back: 1.",
     ),
     "NodeSuspect": (
         lambda: nodes(health("a", **SUSPECT, taint="GpuFault")),
@@ -189,7 +201,7 @@ FIRES = {
         "a offers NVIDIA GPUs, but its agent cannot read them through NVML.",
     ),
 }
-BESIDE = {"NodeNeedsRepair": 1}  # It is quarantined too.
+BESIDE = {"NodeNeedsRepair": 1, "RepairBreakerTripped": 1}  # The node is quarantined too.
 
 QUIET = {
     "a job that runs and saves": lambda: job(running(**saving()).wait(3 * HOURS - 60)),

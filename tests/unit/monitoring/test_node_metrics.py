@@ -31,7 +31,7 @@ def test_only_nodes_with_something_to_say_are_named_and_only_while_they_exist():
         "out Quarantined GpuMemoryFault true true",
         "waiting Suspect GpuFault false false",
     ]
-    assert leader.series("nodes", "state") == {"Healthy": 2, "Suspect": 1, "Quarantined": 1, "Retesting": 0}
+    assert leader.counts("nodes", "state") == {"Healthy": 2, "Suspect": 1, "Quarantined": 1}
     assert [leader.value(name) for name in ("tainted_nodes", "nodes_held_by_breaker", "nodes_needing_repair")] == [
         1
     ] * 3

@@ -1,5 +1,6 @@
 """Suspicions, strikes, reports and re-test pods."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from tests.unit.builders import NOW
@@ -7,6 +8,11 @@ from trainmedic.api.node_health import Strike, Suspicion
 from trainmedic.api.node_report import FindingSource, NodeFinding, NodeReport, SourceState
 
 DAY = timedelta(hours=24)
+
+
+def with_gpus(node, count, offered=None):
+    allocatable = node.allocatable | {"nvidia.com/gpu": count if offered is None else offered}
+    return replace(node, capacity={"nvidia.com/gpu": count}, allocatable=allocatable)
 
 
 def suspicion(name="a", age=0, **changes):
@@ -40,11 +46,12 @@ def finding(id_="f1", cleared=False, **changes):
     )
 
 
-def report(*findings, time=NOW, boot="boot-1", blind=()):
+def report(*findings, time=NOW, boot="boot-1", blind=(), gpus=()):
     sources = [
         SourceState(name=name, coverage="Unobservable" if name in blind else "Observed") for name in FindingSource
     ]
-    return NodeReport(time=time, boot_id=boot, sources=sources, findings=list(findings))
+    known = [{"uuid": each, "pciAddress": each} for each in gpus]
+    return NodeReport(time=time, boot_id=boot, sources=sources, findings=list(findings), gpus=known)
 
 
 def pod(phase="Running", state=None, test="memory", deleting=False, **status):
@@ -58,6 +65,11 @@ def pod(phase="Running", state=None, test="memory", deleting=False, **status):
 
 def running():
     return pod(state={"running": {}})
+
+
+def unscheduled():
+    condition = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient nvidia.com/gpu"}
+    return pod("Pending", test="gpu", conditions=[condition])
 
 
 def exited(code, why=None, output="", **rest):

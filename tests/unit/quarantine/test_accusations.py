@@ -6,12 +6,10 @@ import pytest
 
 from tests.unit.builders import NOW, node
 from tests.unit.quarantine.builders import exited, finding, misread, pod, report, running, strike, suspicion
+from tests.unit.quarantine.machine import Machine
 from tests.unit.quarantine.test_machine import cluster, rule, struck, taints
-from tests.unit.quarantine.test_retest import Machine
-from trainmedic.api.base import Metadata
 from trainmedic.api.node_health import NodeHealthStatus
 from trainmedic.api.retest import RetestSettings
-from trainmedic.manifests.retest import render_retest_pod
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
 from trainmedic.quarantine.evidence import add_suspicion
 from trainmedic.quarantine.machine import NodeObservation
@@ -108,13 +106,14 @@ def test_an_agent_that_falls_silent_counts_only_if_it_outlasted_the_error(report
     ("blamed", "retest", "state"),
     [
         ("HostMemoryFault", RetestSettings(), "Healthy"),
-        ("GpuMemoryFault", RetestSettings(), "Suspect"),
+        ("GpuMemoryFault", RetestSettings(), "Healthy"),
+        ("GpuMemoryFault", RetestSettings(gpus=False), "Suspect"),
         ("GpuMemoryFault", GPU_TEST, "Healthy"),
         ("HostMemoryFault", GPU_TEST, "Healthy"),
     ],
 )
 def test_only_a_pass_of_the_same_hardware_ends_a_suspicion(blamed, retest, state):
-    machine = Machine(retest=retest)
+    machine = Machine(gpus=8, retest=retest)
     assert machine.hears(suspicion(failure_class=blamed)).taint == blamed
     machine.shows(exited(0))
     status = machine.hears(suspicion(failure_class=blamed))
@@ -202,13 +201,3 @@ def test_a_node_that_jobs_keep_off_can_be_released_though_it_is_healthy():
     machine.status = machine.hears(suspicion()).replace(release_requested=True)
 
     assert (machine.settle().released_at, machine.status.suspicions) == (NOW, [])
-
-
-@pytest.mark.parametrize(("hardware", "container"), [("GPUs", "dcgm"), ("HostMemory", "memtest")])
-def test_a_test_beside_jobs_takes_nothing_from_them(hardware, container):
-    spec = render_retest_pod("p", node("a"), Metadata(name="a"), GPU_TEST, hardware)["spec"]
-    (test,) = spec["containers"]
-
-    assert (test["name"], "priorityClassName" in spec) == (container, False)
-    if container == "memtest":
-        assert (test["resources"]["requests"], test["args"][-1]) == ({"cpu": "0", "memory": "0"}, "--beside-jobs")

@@ -127,9 +127,9 @@ class History:
             body = machine.status.retest and machine.pods.get(machine.status.retest.pod)
             nodes[name], cases[name] = (
                 machine.node,
-                NodeObservation(machine.status, machine.report, body and read_retest_pod(body)),
+                NodeObservation(machine.status, machine.report, body and read_retest_pod(body), is_vacated=True),
             )
-        rulings = decide_nodes(cases, nodes, self.policy, self.now)
+        rulings = decide_nodes(cases, nodes, self.policy, self.now, {})
         for name, ruling in sorted(rulings.items(), key=lambda item: item[1].status.taint is not None):
             machine = self.machines[name]
             if ruling.intent:
@@ -153,12 +153,18 @@ class History:
         machine.raised |= new
         released = after.released_at != before.released_at
         assert released or old <= new, "a fault was dropped without a release"
-        assert released or after.needs_repair or not before.needs_repair
+        was, is_now = (each.repair.action if each.repair else None for each in (before, after))
+        assert released or is_now == "Replace" or was != "Replace", "a node that needs replacing was let off"
+        if after.repair and after.repair.is_requested:
+            assert new and (after.taint or after.changing_taint), "a repair was requested with no fault or no taint"
+            self.seen[f"requested {is_now}"] += 1
+        if is_now == "Replace" != was and "returnWindow" not in after.repair.reason:
+            assert before.repair.done_at or machine.node.boot_id not in before.repair.boot_ids, "no reboot came first"
         if released:
             self.seen[after.release_reason] += 1
             if after.release_reason == "RetestPassed":
                 assert old or not any(each.misread and self.now < each.until for each in before.suspicions)
-                assert old <= machine.passed[before.retest.pod] and not before.needs_repair
+                assert old <= machine.passed[before.retest.pod] | machine.failed and was != "Replace"
             else:
                 assert machine.released_by_person, "the controller took its own work for a release"
                 assert old - new <= machine.forgiven, "a release covered a fault that nobody had seen"
@@ -206,3 +212,4 @@ def test_the_safety_rules_hold_in_any_history(seed):
         seen += history.seen
 
     assert {"Suspect", "Retesting", "repair", "RetestPassed", "Requested", "TaintRemoved"} <= set(seen)
+    assert {"requested Reboot", "requested Replace"} <= set(seen)

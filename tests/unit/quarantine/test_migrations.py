@@ -13,6 +13,7 @@ from trainmedic.api.node_health import read_health
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.migrations import migrate, migrate_node_status
 from trainmedic.quarantine.breaker import QuarantinePolicy
+from trainmedic.quarantine.machine import NodeObservation, decide_nodes
 
 STORED = Path(__file__).parents[1] / "api/stored"
 SUSPECT, QUARANTINED = STORED / "v1alpha1-nodehealth.yaml", STORED / "v1alpha1-nodehealth-quarantined.yaml"
@@ -63,6 +64,15 @@ def test_a_taint_that_was_never_recorded_ends_with_its_suspicion(taint, is_remov
     decision = decide(stored, taint, later)
 
     assert (decision.status.taint, bool(decision.intent)) == (None, is_removed)
+
+
+def test_a_node_that_was_marked_for_repair_stays_out_and_an_old_misread_requests_no_repair():
+    stored = read_status(QUARANTINED).replace(needs_repair=True)
+    machine = node("b", taint=stored.taint)
+    case = NodeObservation(migrate_node_status(stored, machine), is_vacated=True)
+    after = decide_nodes({"b": case}, {"b": machine}, QuarantinePolicy(), NOW + timedelta(days=1), {})["b"].status
+
+    assert (after.state, after.needs_repair, after.repair.requested_at) == ("Quarantined", True, None)
 
 
 def test_a_node_that_was_tainted_for_strikes_is_tested_instead():

@@ -1,64 +1,16 @@
 """One confirmed node, from its fault to its return."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 import pytest
 
-from tests.unit.builders import NOW, node
+from tests.unit.builders import NOW
 from tests.unit.quarantine.builders import exited, finding, pod, report, running
+from tests.unit.quarantine.machine import Machine
 from trainmedic.api.node_health import NodeHealthStatus, read_health
 from trainmedic.api.retest import RetestSettings
-from trainmedic.controller.node_events import list_node_events
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
-from trainmedic.quarantine.evidence import MAX_FAULTS, add_suspicion
-from trainmedic.quarantine.machine import NodeObservation, decide_nodes
-from trainmedic.quarantine.retest_pods import read_retest_pod
-
-
-class Machine:
-    """Each method changes one thing in the world, and lets the controller settle."""
-
-    def __init__(self, **policy):
-        self.policy, self.now, self.events = QuarantinePolicy(**policy), NOW, []
-        self.node, self.status = replace(node("a"), boot_id="boot-1"), NodeHealthStatus()
-        self.report = self.pod = None
-
-    def settle(self):
-        for _ in range(4):
-            case = NodeObservation(self.status, self.report, self.pod and read_retest_pod(self.pod))
-            ruling = decide_nodes({"a": case}, {"a": self.node}, self.policy, self.now)["a"]
-            for status in filter(None, (ruling.intent, ruling.status)):
-                self.events += [notice.reason for notice in list_node_events(self.status, status)]
-                self.status = status
-            self.node = replace(self.node, taint=status.taint)
-            same = (
-                self.pod
-                if case.status.retest and status.retest and case.status.retest.pod == status.retest.pod
-                else None
-            )
-            self.pod = (same or pod("Pending")) if status.retest and not status.retest.result else None
-        return self.status
-
-    def reports(self, *findings, **rest):
-        self.report = report(*findings, time=self.now, **{"boot": self.node.boot_id} | rest)
-        return self.settle()
-
-    def hears(self, suspicion):
-        self.status = add_suspicion(self.status, suspicion, self.node, self.now)
-        return self.settle()
-
-    def shows(self, body):
-        self.pod = body
-        return self.settle()
-
-    def becomes(self, **changes):
-        self.node = replace(self.node, **changes)
-        return self.settle()
-
-    def waits(self, **duration):
-        self.now += timedelta(**duration)
-        return self.settle()
+from trainmedic.quarantine.evidence import MAX_FAULTS
 
 
 @pytest.fixture
@@ -75,13 +27,16 @@ def retesting(machine):
 def test_the_whole_way_out_and_back(machine):
     status = machine.reports(finding())
     assert (status.state, status.taint) == ("Quarantined", "GpuMemoryFault")
-    assert status.message.startswith("GpuMemoryFault: ECC error f1. Waiting for a reset")
+    assert status.message.startswith("GpuMemoryFault: ECC error f1. A reboot may clear the fault")
     assert machine.waits(days=400).state == "Quarantined"
     assert machine.reports(finding(cleared=True)).state == "Retesting"
     status = machine.shows(exited(0))
 
     assert (status.state, status.taint, status.released_at) == ("Healthy", None, machine.now)
-    assert machine.events == ["NodeQuarantined", "NodeTainted", "NodeRetesting", "NodeRetestPassed", "NodeReleased"]
+    assert machine.events == [
+        *("NodeQuarantined", "NodeTainted", "NodeRebootRequested"),
+        *("NodeRetesting", "NodeRetestPassed", "NodeReleased"),
+    ]
 
 
 def test_a_warning_changes_nothing(machine):
@@ -152,6 +107,9 @@ DISRUPTED = [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionB
         (exited(0, test="custom", conditions=DISRUPTED), "EvictionByEvictionAPI"),
         (exited(0, test="custom", deleting=True), "deleted"),
         (exited(1, output="ImportError"), "ImportError"),
+        (exited(1, output="Traceback: ImportError", test="gpu"), "ImportError"),
+        (exited(3, output="NotRun: The driver lists no GPU", test="gpu"), "lists no GPU"),
+        (exited(137, reason="DeadlineExceeded"), "did not finish"),
         (None, "deleted"),
     ],
 )
@@ -186,18 +144,19 @@ def test_retries_back_off_to_half_an_hour(retesting):
         (exited(3, output="Mismatch at offset 0x8"), "Mismatch at offset 0x8"),
         (exited(3, deleting=True), "Exit code 3"),
         (exited(135), "bus error"),
+        (exited(1, output="Failed: GPU 1, offset 0x1000, bit 7", test="gpu", deleting=True), "0x1000, bit 7"),
         (exited(1, test="custom", output="DCGM: Fail\x1b[2J"), "DCGM: Fail\\x1b"),
         (exited(137, test="custom", reason="DeadlineExceeded"), "did not finish"),
     ],
 )
-def test_a_failed_retest_leaves_the_node_out_until_a_person_releases_it(retesting, body, said):
+def test_a_failed_retest_leaves_the_node_out_until_it_is_repaired_or_released(retesting, body, said):
     retesting.shows(body)
     retesting.waits(days=30)
-    status = retesting.reports(boot="boot-2")
+    status = retesting.reports()
 
     assert (status.state, status.needs_repair, status.retest.attempt) == ("Quarantined", True, 1)
     assert said in status.message
-    assert retesting.events[-2:] == ["NodeRetestFailed", "NodeNeedsRepair"]
+    assert retesting.events[-4:] == ["NodeRetestFailed", "NodeQuarantined", "NodeNeedsRepair", "NodeRebootRequested"]
     status = retesting.becomes(taint=None)
     assert (status.state, status.needs_repair, status.quarantines) == ("Healthy", False, [])
 
@@ -206,7 +165,7 @@ def test_a_test_that_the_kubelet_never_ends_is_ended_here(retesting):
     retesting.shows(running())
 
     assert retesting.waits(minutes=60).state == "Retesting"
-    assert retesting.waits(minutes=1).needs_repair
+    assert retesting.waits(minutes=1).retest.result == "NotRun"
 
 
 def test_a_native_sidecars_death_is_not_the_tests(retesting):
