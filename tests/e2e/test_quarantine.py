@@ -1,52 +1,27 @@
 """The agent's DaemonSet, with stand-ins for NVML, the kernel log and EDAC, and jobs on the nodes that it watches."""
 
-import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 
-from hack.kubectl import CHART, Kubectl, eventually
+from hack.kubectl import eventually
+from tests.e2e.machines import NODES, clear_faults, health, trainmedic, watch_machines
 from tests.e2e.volumes import MOUNTS, SAMPLES, VOLUMES, claim
 from tests.jobs import FIRST_ATTEMPT, apply, classes, manifest, nodes_of, preferring, tainted
-from tests.nvml import Machine, helm_values
 
 pytestmark = [pytest.mark.e2e, pytest.mark.whole_cluster]
-NODES = ("node-1", "node-2", "node-3")
 
 
 @pytest.fixture(scope="module")
 def watched(cluster, common):
-    parent, admin = cluster.folder / "volumes/machines", Kubectl(cluster.env, "trainmedic")
-    machines = {node: Machine(parent / node) for node in NODES}
-    (common / "agent.json").write_text(json.dumps(helm_values(parent)))
-    values = [f"--values={common / name}" for name in ("values.json", "agent.json")]
-    admin.helm("upgrade", "trainmedic", str(CHART), *values, "--set=agent.namespace=kube-system")
-    eventually(lambda: sum("report" in each for each in admin.items("nodehealths")) == len(NODES))
-    yield machines
-    admin.helm("upgrade", "trainmedic", str(CHART), values[0])
+    with watch_machines(cluster, common) as machines:
+        yield machines
 
 
 @pytest.fixture
 def machines(watched, kubectl):
     yield watched
-    for machine in watched.values():
-        machine.reboot()
-
-    def findings():
-        return [finding for each in kubectl.items("nodehealths") for finding in each["report"].get("findings", [])]
-
-    eventually(lambda: all("clearedAt" in each for each in findings()))
-
-
-def health(kubectl, node):
-    return kubectl.get("nodehealth", node).get("status", {})
-
-
-def trainmedic(kubectl, *arguments):
-    command = [sys.executable, "-m", "trainmedic", *arguments]
-    return subprocess.run(command, env=kubectl.env, check=True, capture_output=True, text=True).stdout
+    clear_faults(kubectl, watched)
 
 
 def test_an_ecc_error_that_the_agent_did_not_see_moves_the_job_and_taints_nothing(kubectl, machines):
@@ -78,7 +53,7 @@ def test_a_fault_moves_a_running_job_and_the_node_is_repaired_retested_and_relea
     assert machines[faulty].gpus[1]["uuid"] in incident["evidence"]
     assert (status["checkpoint"]["step"], faulty in nodes_of(job)) == (300, False)
     assert (tainted(kubectl), health(kubectl, faulty)["state"]) == ({faulty: "GpuMemoryFault"}, "Quarantined")
-    assert "Quarantined" in trainmedic(kubectl, "nodes")
+    assert "Quarantined" in trainmedic(kubectl, "nodes").stdout
 
     machines[faulty].reset_gpu(1)
     eventually(lambda: health(kubectl, faulty)["state"] == "Healthy")
@@ -92,7 +67,7 @@ def test_faults_on_every_node_trip_the_breaker_and_a_release_makes_room(kubectl,
     eventually(lambda: all(health(kubectl, node).get("state") == "Quarantined" for node in NODES))
     (out,) = tainted(kubectl)
     assert apply(kubectl, manifest()).until_over()["phase"] == "Succeeded"
-    trainmedic(kubectl, "release", out)
+    assert trainmedic(kubectl, "release", out).returncode == 0
 
     assert len(eventually(lambda: tainted(kubectl).keys() - {out})) == len(tainted(kubectl)) == 1
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import pytest
 
 from hack.kubectl import CHART, Kubectl, eventually
 from hack.localcluster import Cluster
+from tests.integration.nodes import RETESTS, THEIRS
 from tests.jobs import new_namespace
 from trainmedic.api.crds import build_crds
+from trainmedic.cli.main import main
 
 
 class Controller:
@@ -90,3 +93,33 @@ def kubectl(admin):
     kubectl = new_namespace(admin)
     yield kubectl
     kubectl("delete", "tj", "--all", "--wait=false")
+
+
+@pytest.fixture
+def new_node(admin):
+    names = []
+
+    def create():
+        names.append(name := f"node-{secrets.token_hex(4)}")
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"taints": [THEIRS]}}
+        uid = json.loads(admin("create", "--filename=-", "--output=json", stdin=json.dumps(node)))["metadata"]["uid"]
+        metadata = {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]}
+        admin.apply({"apiVersion": "trainmedic.io/v1alpha1", "kind": "NodeHealth", "metadata": metadata})
+        return name
+
+    yield create
+    admin("delete", "node", *names, "--ignore-not-found")
+    admin("delete", *RETESTS, "--force")  # No kubelet will confirm that they have stopped.
+
+
+@pytest.fixture
+def node(new_node):
+    return new_node()
+
+
+@pytest.fixture
+def command(admin, capsys):
+    def run(*words, kubeconfig=admin.env["KUBECONFIG"]):
+        return main([*words, f"--kubeconfig={kubeconfig}"]), *capsys.readouterr()
+
+    return run

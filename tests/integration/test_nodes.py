@@ -1,6 +1,5 @@
 import asyncio
 import json
-import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
@@ -11,46 +10,14 @@ import pytest
 import yaml
 
 from hack.kubectl import CHART, eventually
+from tests.integration.nodes import RETESTS, THEIRS, agent_reports, health, reasons, retest_pod
 from tests.integration.pods import report as report_pod
 from tests.jobs import TAINT, new_namespace, tainted
-from tests.unit.quarantine.builders import finding, report
+from tests.unit.quarantine.builders import finding
 from trainmedic.api.base import format_time
-from trainmedic.cli.main import main
 from trainmedic.kube.client import Client, Conflict
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("controller")]
-THEIRS = {"key": "example.com/gpu", "value": "h100", "effect": "NoSchedule"}
-RETESTS = ("pods", "--selector=trainmedic.io/retest")
-
-
-@pytest.fixture
-def new_node(admin):
-    names = []
-
-    def create():
-        names.append(name := f"node-{secrets.token_hex(4)}")
-        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": {"taints": [THEIRS]}}
-        uid = json.loads(admin("create", "--filename=-", "--output=json", stdin=json.dumps(node)))["metadata"]["uid"]
-        metadata = {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]}
-        admin.apply({"apiVersion": "trainmedic.io/v1alpha1", "kind": "NodeHealth", "metadata": metadata})
-        return name
-
-    yield create
-    admin("delete", "node", *names, "--ignore-not-found")
-    admin("delete", *RETESTS, "--force")  # No kubelet will confirm that they have stopped.
-
-
-@pytest.fixture
-def node(new_node):
-    return new_node()
-
-
-@pytest.fixture
-def command(admin, capsys):
-    def run(*words, kubeconfig=admin.env["KUBECONFIG"]):
-        return main([*words, f"--kubeconfig={kubeconfig}"]), *capsys.readouterr()
-
-    return run
 
 
 def set_status(admin, node, **status):
@@ -63,25 +30,6 @@ def accuse(admin, node, seconds=3600, time=None, **changes):
     suspicion |= {"time": format_time(time), "until": format_time(time + timedelta(seconds=seconds))}
     set_status(admin, node, suspicions=[suspicion | changes])
     return time
-
-
-def agent_reports(admin, node, *findings):
-    patch = {"report": report(*findings, time=datetime.now(UTC)).to_json()}
-    admin("patch", "nodehealth", node, "--type=merge", "-p", json.dumps(patch))
-
-
-def health(admin, node):
-    return admin.get("nodehealth", node).get("status", {})
-
-
-def reasons(admin, node):
-    found = admin.items("events", f"--field-selector=involvedObject.name={node},source=trainmedic")
-    return [event["reason"] for event in found]
-
-
-def retest_pod(admin, node):
-    (pod,) = eventually(lambda: admin.items(*RETESTS, f"--field-selector=spec.nodeName={node}"))
-    return pod
 
 
 def test_a_suspicion_expires_and_other_taints_are_left_alone(admin, node):
@@ -143,7 +91,7 @@ def test_a_fault_is_cleared_retested_and_released_across_a_controllers_death(con
     controller.start()
 
     expected = ["NodeQuarantined", "NodeTainted", "NodeRetesting", "NodeRetestPassed", "NodeReleased"]
-    eventually(lambda: reasons(admin, node) == expected)
+    eventually(lambda: [each for each in reasons(admin, node) if each != "NodeRebootRequested"] == expected)
     assert (tainted(admin), admin.items(*RETESTS), health(admin, node)["releaseReason"]) == ({}, [], "RetestPassed")
     assert controller.metric('trainmedic_node_retests_total{result="Passed"}') == 1
 
