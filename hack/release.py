@@ -13,7 +13,7 @@ CRDS = (
     "remedyrecords.trainmedic.io",
     "watchedjobs.trainmedic.io",
 )
-NODE_LABEL = "trainmedic.io/node"
+NODE_LABELS = ("trainmedic.io/node", "trainmedic.io/untested")
 NODE_TAINT = "trainmedic.io/unhealthy"
 
 
@@ -47,7 +47,7 @@ def uninstall(kubectl: Kubectl) -> None:
     for node in _list_tainted_nodes(kubectl):
         kubectl("taint", "node", node, f"{NODE_TAINT}-")
     for node in _list_labelled_nodes(kubectl):
-        kubectl("label", "node", node, f"{NODE_LABEL}-")
+        kubectl("label", "node", node, *(f"{label}-" for label in NODE_LABELS))
 
 
 def _list_tainted_nodes(kubectl: Kubectl) -> list[str]:
@@ -59,4 +59,8 @@ def _list_tainted_nodes(kubectl: Kubectl) -> list[str]:
 
 
 def _list_labelled_nodes(kubectl: Kubectl) -> list[str]:
-    return [node["metadata"]["name"] for node in kubectl.items("nodes", f"--selector={NODE_LABEL}")]
+    return [
+        node["metadata"]["name"]
+        for node in kubectl.items("nodes")
+        if node["metadata"].get("labels", {}).keys() & NODE_LABELS
+    ]

@@ -8,7 +8,7 @@ from hack.chaos import evidence
 from hack.chaos.report import summary
 from hack.chaos.run import Run
 from hack.chaos.schedule import make_schedule
-from hack.chaos.stage import close_webhook, install, set_stage
+from hack.chaos.stage import close_webhook, install_with_every_feature, set_stage
 from hack.kubectl import CommandFailed, Kubectl
 from hack.localcluster import Cluster, ClusterError, missing_requirements
 from hack.minio import ClusterMinio
@@ -36,7 +36,7 @@ def main() -> int:
         cluster.up(nodes=3, quick_restarts=True)
         cluster.load(archive)
         Kubectl(cluster.env)("create", "namespace", "chaos")
-        install(cluster)
+        install_with_every_feature(cluster)
         close_webhook(Kubectl(cluster.env))
         schedule = make_schedule(options.seed, options.faults, plain_lanes=1)
         run = Run(set_stage(cluster, "chaos", ClusterMinio(cluster)), schedule)

@@ -126,7 +126,7 @@ def check_job(job: Record) -> list[str]:
 
 
 def tainted_nodes(nodes: Sequence[Json]) -> list[str]:
-    """No node is faulty in a chaos run."""
+    """No node is faulty at the end of a chaos run."""
     return [
         f"{TAINT}: {node['metadata']['name']} has {taint['key']}={taint.get('value')}"
         for node in nodes

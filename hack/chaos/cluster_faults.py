@@ -15,7 +15,8 @@ from hack.chaos.observer import Observer, find_job_of
 from hack.chaos.processes import Process, find_process
 from hack.chaos.recovery_points import POINTS, find_point
 from hack.chaos.schedule import Fault, Kind
-from hack.chaos.stage import RELEASE, Stage
+from hack.chaos.stage import NODES, REBOOT_LABEL, RELEASE, WAIT_TIMEOUT, Stage
+from hack.kubectl import Kubectl
 from hack.localcluster.processes import Processes
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{RELEASE}/leases"
@@ -38,6 +39,7 @@ class ClusterFaults:
     stage: Stage
     observer: Observer
     jobs: dict[str, Job]
+    violations: list[str]
     _machines: threading.Lock = field(default_factory=threading.Lock)
     """A node cannot be seen to boot while the API server is down, and a frozen leader cannot wait for that."""
     _upset: set[str] = field(default_factory=set)
@@ -53,6 +55,8 @@ class ClusterFaults:
             Kind.REBOOT_NODE: self._cut_power,
             Kind.LOSE_NODE: self._cut_power,
             Kind.LOSE_STORE: self._lose_store,
+            Kind.BREAK_MEMORY: self._break_memory,
+            Kind.FLAG_NODE: self._flag_node,
         }
         return injectors[fault.kind](fault)
 
@@ -205,7 +209,7 @@ class ClusterFaults:
 
     def _cut_power(self, fault: Fault) -> str | None:
         """A reboot is over before Kubernetes notices. A lost node stays off until its trainers have been given up."""
-        cluster, node = self.stage.cluster, f"node-{fault.target % 3 + 1}"
+        cluster, node = self.stage.cluster, NODES[fault.target % len(NODES)]
 
         def trainers() -> list[Process]:
             ranks = [(job, rank) for job, gang in self._running() for rank in gang.ranks]
@@ -230,6 +234,57 @@ class ClusterFaults:
                 cluster.start_node(node)
         self._note_power_cut(node, cut, fault)
         return "its trainers died" if landed else None
+
+    def _break_memory(self, fault: Fault) -> str | None:
+        """The agent finds a poisoned page. This then plays the repair system, which acts on the node's label alone."""
+        cluster, node, began = self.stage.cluster, NODES[fault.target % len(NODES)], time.time()
+        self.stage.hardware.poison_page(node)
+        is_requested = self.stage.wait(
+            lambda: REBOOT_LABEL in cluster.api.call("GET", f"/api/v1/nodes/{node}")["metadata"]["labels"], every=0.5
+        )
+        if not is_requested:
+            self.violations.append(f"{node} had a fault for {WAIT_TIMEOUT} s, and no reboot was requested")
+        elif left := self._list_live_pods(node):
+            self.violations.append(f"a reboot of {node} was requested while {', '.join(left)} ran there")
+        with self._machines:
+            cluster.stop_node(node)
+            self.stage.hardware.boot(node)
+            cluster.start_node(node)
+        self._note_power_cut(node, began, fault)
+        return self._await_release(node)
+
+    def _flag_node(self, fault: Fault) -> str | None:
+        """Another agent's condition stands until the jobs have left the node."""
+        node, began = NODES[fault.target % len(NODES)], time.time()
+
+        def flag(status: str) -> None:
+            change = json.dumps({"status": {"conditions": [{"type": "CperHardwareErrorFatal", "status": status}]}})
+            with self._machines:
+                Kubectl(self.stage.cluster.env)("patch", "node", node, "--subresource=status", "-p", change)
+
+        flag("True")
+        if not self.stage.wait(
+            lambda: self._read_health(node).get("taint") and not self._list_live_pods(node), every=1
+        ):
+            self.violations.append(f"{node} was flagged for {WAIT_TIMEOUT} s, and jobs did not leave it")
+        if self._read_health(node).get("repair"):
+            self.violations.append(f"another agent's condition led to a repair of {node}")
+        flag("False")
+        self._note_power_cut(node, began, fault)
+        return self._await_release(node)
+
+    def _list_live_pods(self, node: str) -> list[str]:
+        query = f"labelSelector=trainmedic.io/owner&fieldSelector=spec.nodeName={node}"
+        pods = self.stage.read(f"{self.stage.path('pods')}?{query}")["items"]
+        return [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+
+    def _read_health(self, node: str) -> Any:
+        return self.stage.read(f"/apis/trainmedic.io/v1alpha1/nodehealths/{node}").get("status", {})
+
+    def _await_release(self, node: str) -> str:
+        if not self.stage.wait(lambda: not self._read_health(node).get("faults"), every=1):
+            self.violations.append(f"{node} was well for {WAIT_TIMEOUT} s, and not released: {self._read_health(node)}")
+        return f"{node} was tested and released"
 
     def _note_power_cut(self, node: str, since: float, fault: Fault) -> None:
         """Notes the cut for every attempt that had a pod on the node while it was off."""

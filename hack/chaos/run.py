@@ -35,7 +35,7 @@ class Run:
         self.jobs: dict[str, Job] = {}
         self.landed: list[Landing] = []
         self.violations: list[str] = []
-        self._cluster_faults = ClusterFaults(stage, self.observer, self.jobs)
+        self._cluster_faults = ClusterFaults(stage, self.observer, self.jobs, self.violations)
         self._job_faults_begun: list[Fault] = []
         self._yet_to_begin = [*schedule.control_plane, *schedule.nodes]
         self._began = time.monotonic()

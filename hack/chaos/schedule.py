@@ -26,6 +26,8 @@ class Kind(StrEnum):
     REBOOT_NODE = "reboot-node"
     LOSE_NODE = "lose-node"
     LOSE_STORE = "lose-store"
+    BREAK_MEMORY = "break-memory"
+    FLAG_NODE = "flag-node"
 
 
 OF_JOBS = {
@@ -47,7 +49,14 @@ OF_CONTROL_PLANE = {
     Kind.RESTART_ETCD: 4,
     Kind.EXPIRE_WATCHES: 5,
 }
-OF_NODES = {Kind.KILL_HELPER: 10, Kind.REBOOT_NODE: 4, Kind.LOSE_NODE: 2, Kind.LOSE_STORE: 6}
+OF_NODES = {
+    Kind.KILL_HELPER: 10,
+    Kind.REBOOT_NODE: 3,
+    Kind.LOSE_NODE: 2,
+    Kind.LOSE_STORE: 6,
+    Kind.BREAK_MEMORY: 2,
+    Kind.FLAG_NODE: 1,
+}
 MIX = OF_JOBS | OF_CONTROL_PLANE | OF_NODES
 LANES, LANES_IN_STORE = 7, 2
 # An upload cannot be torn, and a job that waits for its store would pass for one that hangs.

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hack.chaos.hardware import Hardware
 from hack.kubectl import CHART, Kubectl, eventually
 from hack.localcluster import Cluster, ClusterError
 from hack.minio import ClusterMinio
 
 RELEASE = "trainmedic"
 CLAIM = "data"
+NODES = ("node-1", "node-2", "node-3")
+REBOOT_LABEL = "chaos/reboot"
 WAIT_TIMEOUT = 240
 
 Value = TypeVar("Value")
@@ -33,6 +36,10 @@ class Stage:
     """The claim's folder on the machine."""
     store: ClusterMinio | None = None
     over: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def hardware(self) -> Hardware:
+        return get_hardware(self.cluster)
 
     def path(self, resource: str) -> str:
         ours = dict.fromkeys(("trainingjobs", "watchedjobs"), "apis/trainmedic.io/v1alpha1")
@@ -69,6 +76,10 @@ class Stage:
             api.create(path, manifest)
 
 
+def get_hardware(cluster: Cluster) -> Hardware:
+    return Hardware(cluster.folder / "volumes" / "hardware")
+
+
 def set_stage(cluster: Cluster, namespace: str, store: ClusterMinio | None = None) -> Stage:
     """Creates the claim in a namespace that exists, and copies the trainer to it."""
     kubectl = Kubectl(cluster.env, namespace)
@@ -91,6 +102,22 @@ def install(cluster: Cluster, **values: object) -> Kubectl:
     kubectl.helm("install", RELEASE, str(CHART), "--create-namespace", *settings)
     kubectl("rollout", "status", f"deployment/{RELEASE}", "--timeout=180s")
     return kubectl
+
+
+def install_with_every_feature(cluster: Cluster) -> None:
+    """One node may break several times in a run, and must be rebooted each time, never replaced or held back."""
+    hardware = get_hardware(cluster)
+    for node in NODES:
+        hardware.boot(node)
+    values = {
+        "agent.extraArgs": hardware.agent_flags,
+        "preflight.enabled": True,
+        "quarantine.maxReturns": 30,
+        "repair.enabled": True,
+        "repair.reboot": {"labels": {REBOOT_LABEL: "true"}},
+        "repair.maxNodes": len(NODES),
+    }
+    install(cluster, **values)("rollout", "status", f"daemonset/{RELEASE}-agent", "--timeout=180s")
 
 
 def close_webhook(kubectl: Kubectl) -> None:

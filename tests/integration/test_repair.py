@@ -1,4 +1,4 @@
-"""Handing a node over, by each of the chart's presets, with the chart's rights. The systems' CRDs have no controller."""
+"""Handing a node over, by each of the chart's presets, with the chart's rights. No repair system itself runs."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
