@@ -39,7 +39,7 @@ class NodeCounters:
     def __init__(self, registry: CollectorRegistry, cache: Cache) -> None:
         self._cache = cache
         self._faults = make_counter(
-            registry, "node_faults", "Confirmed faults, by class", {"class": sorted(HARDWARE_CLASSES)}
+            registry, "node_faults", "Faults of nodes, by class", {"class": sorted(HARDWARE_CLASSES)}
         )
         self._retests = make_counter(
             registry, "node_retests", "Re-tests that have ended, by result", {"result": RetestResult}
