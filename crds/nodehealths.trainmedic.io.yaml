@@ -353,7 +353,7 @@ spec:
                     description: The reason why this step is needed.
                     type: string
                   hardware:
-                    description: The hardware that this step is to repair.
+                    description: The hardware that has been found faulty in this repair.
                     items:
                       description: A node's tests run in this order, since the test of host memory never has to
                         wait.
@@ -362,6 +362,15 @@ spec:
                       - GPUs
                       type: string
                     type: array
+                  faults:
+                    description: The ids of the faults that stood before the step was done.
+                    items:
+                      type: string
+                    type: array
+                  untilReplaced:
+                    description: True if the step stays needed even when no fault stands, since no reading shows
+                      what is wrong.
+                    type: boolean
                   bootIds:
                     description: The ids of the boot in which the step was chosen. Another id shows a reboot.
                     items:
@@ -373,12 +382,13 @@ spec:
                       type: string
                     type: array
                   waitingFor:
-                    description: What keeps trainmedic from requesting the step.
+                    description: What keeps trainmedic from requesting the step. With Person, it is never requested.
                     enum:
                     - Taint
                     - Pods
                     - RateLimit
                     - Breaker
+                    - Person
                     type: string
                   requestedAt:
                     description: The time at which trainmedic requested the step, by a Node condition and by the
@@ -387,6 +397,11 @@ spec:
                     type: string
                   doneAt:
                     description: The time at which trainmedic saw that the step had been carried out.
+                    format: date-time
+                    type: string
+                  outlastedAt:
+                    description: The time at which the agent first read the hardware after the step, and still had
+                      one of those faults.
                     format: date-time
                     type: string
               handover:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from trainmedic.api.core import Node
 from trainmedic.api.history import Totals
-from trainmedic.api.node_health import NodeHealthStatus, Repair, RepairAction, Suspicion
+from trainmedic.api.node_health import NodeHealthStatus, Repair, RepairAction, RepairWait, Suspicion
 from trainmedic.api.pod_template import SpecError, Template, read_template
 from trainmedic.api.trainingjob import TrainingJob
 from trainmedic.healing.overrides import COVERED_VARIABLES, digest_setting, digest_variable
@@ -47,7 +47,8 @@ def migrate_node_status(status: NodeHealthStatus, node: Node) -> NodeHealthStatu
     # Earlier releases had no steps of repair. A node that they marked for repair goes on waiting for a person.
     repair = status.repair
     if status.needs_repair and repair is None:
-        repair = Repair(action=RepairAction.REPLACE, reason="It failed a test, or was quarantined too often")
+        reason = "It failed a test, or was quarantined too often"
+        repair = Repair(action=RepairAction.REPLACE, reason=reason, until_replaced=True, waiting_for=RepairWait.PERSON)
     return status.replace(suspicions=suspicions, changing_taint=status.changing_taint or is_unrecorded, repair=repair)
 
 

@@ -147,16 +147,6 @@ groups:
           description: "{{ $labels.node }} has failed a test, or needs replacing."
           runbook_url: docs/tasks/runbooks.md#trainmedicnodeneedsrepair
 
-      - alert: TrainmedicNodeSuspect
-        expr: max by (node) (trainmedic_node_status{state="Suspect", tainted="true"})
-        for: 15m
-        keep_firing_for: 5m
-        labels: {severity: info}
-        annotations:
-          summary: A node is tainted on the word of jobs alone.
-          description: "{{ $labels.node }} takes no new pods until the suspicion expires, a test ends it, or it is released."
-          runbook_url: docs/tasks/runbooks.md#trainmedicnodesuspect
-
       - alert: TrainmedicNodeUnusable
         expr: max by (node, state) (trainmedic_node_status{state=~"Degraded|Untested"})
         for: 30m
@@ -176,6 +166,16 @@ groups:
           summary: More nodes need a repair than trainmedic may request.
           description: "Faulty nodes whose repair repair.maxNodes holds back: {{ $value }}."
           runbook_url: docs/tasks/runbooks.md#trainmedicrepairbreakertripped
+
+      - alert: TrainmedicNodeSuspect
+        expr: max by (node) (trainmedic_node_status{state="Suspect", tainted="true"})
+        for: 15m
+        keep_firing_for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: A node is tainted on the word of jobs alone.
+          description: "{{ $labels.node }} takes no new pods until the suspicion expires, a test ends it, or it is released."
+          runbook_url: docs/tasks/runbooks.md#trainmedicnodesuspect
 
       - alert: TrainmedicBreakerTripped
         expr: max(trainmedic_nodes_held_by_breaker) > 0

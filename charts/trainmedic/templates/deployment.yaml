@@ -70,6 +70,7 @@ spec:
             - --taint-key={{ .Values.quarantine.taintKey }}
             - {{ printf "--node-conditions=%s" (toJson (.Values.quarantine.conditions | default list)) | quote }}
             - --retest-priority-class={{ include "trainmedic.name" . }}-test
+            - --memtest-priority-class={{ include "trainmedic.name" . }}-memtest
             {{- with .Values.quarantine.retest }}
             - --{{ if not .gpus }}no-{{ end }}retest-gpus
             {{- with .runtimeClassName }}

@@ -1,10 +1,13 @@
-# Its value is that of a pod with no class, so a tenant gains nothing by naming it.
+{{- /* Neither is above a pod with no class, so a tenant gains nothing by naming them. */}}
+{{- range $suffix, $value := dict "test" 0 "memtest" -1000000000 }}
+---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
-  name: {{ include "trainmedic.name" . }}-test
+  name: {{ include "trainmedic.name" $ }}-{{ $suffix }}
   labels:
-    {{- include "trainmedic.labels" . | nindent 4 }}
-value: 0
+    {{- include "trainmedic.labels" $ | nindent 4 }}
+value: {{ $value }}
 preemptionPolicy: Never
-description: The pods with which trainmedic tests a node wait for its hardware, and evict nothing.
+description: A pod with which trainmedic tests a node evicts no other.
+{{- end }}

@@ -189,6 +189,7 @@ class RepairWait(StrEnum):
     PODS = "Pods"
     RATE_LIMIT = "RateLimit"
     BREAKER = "Breaker"
+    PERSON = "Person"
 
 
 class Repair(Model):
@@ -197,17 +198,23 @@ class Repair(Model):
     reason: str
     """The reason why this step is needed."""
     hardware: list[Hardware] = Field(default_factory=list)
-    """The hardware that this step is to repair."""
+    """The hardware that has been found faulty in this repair."""
+    faults: list[str] = Field(default_factory=list)
+    """The ids of the faults that stood before the step was done."""
+    until_replaced: bool = False
+    """True if the step stays needed even when no fault stands, since no reading shows what is wrong."""
     boot_ids: list[str] = Field(default_factory=list)
     """The ids of the boot in which the step was chosen. Another id shows a reboot."""
     hardware_ids: list[str] = Field(default_factory=list)
     """The UUIDs of the machine and its GPUs. One that gives way to another shows a replacement."""
     waiting_for: RepairWait | None = None
-    """What keeps trainmedic from requesting the step."""
+    """What keeps trainmedic from requesting the step. With Person, it is never requested."""
     requested_at: Time | None = None
     """The time at which trainmedic requested the step, by a Node condition and by the chart's `repair`."""
     done_at: Time | None = None
     """The time at which trainmedic saw that the step had been carried out."""
+    outlasted_at: Time | None = None
+    """The time at which the agent first read the hardware after the step, and still had one of those faults."""
 
     @property
     def is_requested(self) -> bool:

@@ -12,6 +12,7 @@ from trainmedic.api.node_health import Hardware
 from trainmedic.api.units import parse_bytes
 
 NVIDIA_GPU = "nvidia.com/gpu"
+_SLICES = ("nvidia.com/mig-", "nvidia.com/gpu.")
 
 
 class NodeTest(StrEnum):
@@ -29,6 +30,8 @@ class RetestSettings:
     runtime_class: str = ""
     priority_class: str = ""
     """This class never preempts, so that no pod is evicted for a test."""
+    lowest_priority_class: str = ""
+    """The test of host memory has this class, so that a kubelet that is short of memory evicts it first."""
     pod_spec: Json | None = None
     preflight: bool = False
     preflight_selector: Mapping[str, str] = field(default_factory=dict)
@@ -74,7 +77,7 @@ class RetestSettings:
 
 def _offers_whole_gpus(node: Node) -> bool:
     """A count of zero means that the device plugin is not back yet, unless it offers the GPUs in slices."""
-    has_slices = any(name.startswith("nvidia.com/") and amount for name, amount in node.capacity.items())
+    has_slices = any(name.startswith(_SLICES) and amount for name, amount in node.capacity.items())
     return NVIDIA_GPU in node.capacity and (node.capacity[NVIDIA_GPU] > 0 or not has_slices)
 
 

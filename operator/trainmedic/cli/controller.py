@@ -104,6 +104,7 @@ def _parse_json(text: str) -> Any:
 @option("--retest-gpus/--no-retest-gpus", default=True, help="Use the built-in test of GPUs.")
 @option("--retest-runtime-class", default="", metavar="NAME", help="The RuntimeClass of the built-in test of GPUs.")
 @option("--retest-priority-class", default="", metavar="NAME", help="A PriorityClass that never preempts, for tests.")
+@option("--memtest-priority-class", default="", metavar="NAME", help="A PriorityClass below every other.")
 @option("--retest-pod-spec", default="{}", type=_parse_json, metavar="JSON", help="A PodSpec to run as the re-test.")
 @option("--retest-pull-secret", multiple=True, metavar="NAME", help="A Secret for re-test pods. May be repeated.")
 @option("--preflight/--no-preflight", default=False, help="Test new and rebooted nodes before they take jobs.")
@@ -211,6 +212,7 @@ def _build_quarantine_policy(flags: SimpleNamespace) -> QuarantinePolicy:
         gpus=flags.retest_gpus,
         runtime_class=flags.retest_runtime_class,
         priority_class=flags.retest_priority_class,
+        lowest_priority_class=flags.memtest_priority_class,
         pod_spec=flags.retest_pod_spec or None,
         preflight=flags.preflight,
         preflight_selector=_validate(dict[str, str], flags.preflight_nodes, "--preflight-nodes"),

@@ -79,18 +79,19 @@ def _write_summary(path: str | None, text: str) -> str | None:
 @click.argument("quantity", metavar="SIZE")
 @click.option("--processes", default=1, help="How many processes share the work.")
 @click.option("--rounds", default=1, help="How often every pattern is tried.")
+@click.option("--withheld", default="0", metavar="SIZE", help="How much more to leave, such as a kubelet's reserve.")
 @progress_option
 @summary_option
-def command(quantity: str, processes: int, rounds: int, progress: bool, summary_file: str | None) -> int:
+def command(quantity: str, processes: int, rounds: int, withheld: str, progress: bool, summary_file: str | None) -> int:
     with report_test(progress, summary_file) as reporter:
         try:
-            limit = parse_bytes(quantity)
+            limit, kept = parse_bytes(quantity), parse_bytes(withheld)
         except ValueError as error:
             raise UsageError(str(error)) from None
         if limit < BLOCK or min(processes, rounds) < 1:
             raise UsageError(f"SIZE must be at least {format_bytes(BLOCK)}, and --processes and --rounds at least 1")
         try:
-            result = run_test(limit, processes, rounds, reporter.show_progress)
+            result = run_test(limit, processes, rounds, reporter.show_progress, kept)
         except OSError as error:
             result = Result(NOT_RUN_STATUS, f"The test could not run: {error}")
         reporter.summary = str(result)

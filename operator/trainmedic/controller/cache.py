@@ -154,8 +154,8 @@ class Cache:
             self._enqueue_if_ready(job, is_urgent=True)
             self._release_if_gone(job)
 
-    def list_pods_on(self, node: str) -> list[Pod]:
-        return [pod for pods in self.pods.values() for pod in pods.values() if pod.node == node]
+    def list_pods(self) -> list[Pod]:
+        return [pod for pods in self.pods.values() for pod in pods.values()]
 
     def _enqueue_nodes_if_awaited(self, pod: Pod) -> None:
         """A repair is requested once the last pod has left the node."""

@@ -146,9 +146,7 @@ class _NodeRun:
         if test and (body := self.pods.get(test.pod)):
             is_watched = test.cause is RetestCause.REQUEST and body["status"].get("phase") == "Running"
             pod = read_retest_pod(body, await self._read_log_tail(test.pod) if is_watched else b"")
-        return NodeObservation(
-            status, health.report, pod, is_vacated=bool(status.repair) and await self._is_vacated(name)
-        )
+        return NodeObservation(status, health.report, pod)
 
     async def _read_log_tail(self, pod: str) -> bytes:
         path = f"{paths.pods(self.policy.retest.namespace)}/{pod}/log"
@@ -158,31 +156,36 @@ class _NodeRun:
                 return b"".join([chunk async for chunk in chunks])
         return b""
 
-    async def _is_vacated(self, name: str) -> bool:
-        """The cache may lag, so it is believed only when it has a pod on the node."""
-        if self.nodes[name].taint is None or not node_repairs.have_left(self.cache.list_pods_on(name), self.now):
-            return False
-        with self._defer_errors():
-            return node_repairs.have_left(await node_repairs.list_pods_on(self.client, name, self.namespaces), self.now)
-        return False
-
     async def _decide(self, observations: Mapping[str, NodeObservation]) -> dict[str, NodeDecision]:
-        """A repair is counted before it is requested. If it cannot be counted, the nodes are decided without it."""
-        namespace = self.policy.retest.namespace
-        if any(each.is_vacated for each in observations.values()):
+        """If a repair cannot be checked and counted, the nodes are decided without requesting it."""
+        if any(each.status.repair and self.nodes[name].taint for name, each in observations.items()):
             with self._defer_errors():
-                record = await node_repairs.read_repair_record(self.client, namespace)
-                decisions = decide_nodes(observations, self.nodes, self.policy, self.now, record.recent)
-                recent = drop_old_repairs(record.recent, self.policy.repair, self.now)
-                requested = [
-                    self.nodes[name].uid
-                    for name, each in decisions.items()
-                    if each.status.repair and each.status.repair.requested_at == self.now
-                ]
-                if new := {uid: self.now for uid in requested if uid not in recent}:
-                    await node_repairs.write_repair_record(self.client, namespace, replace(record, recent=recent | new))
-                return decisions
+                return await self._decide_with_repairs(observations)
         return decide_nodes(observations, self.nodes, self.policy, self.now)
+
+    async def _decide_with_repairs(self, observations: Mapping[str, NodeObservation]) -> dict[str, NodeDecision]:
+        """The cache may lag, so a node's pods are listed afresh before its repair is counted and then requested."""
+        namespace = self.policy.retest.namespace
+        record = await node_repairs.read_repair_record(self.client, namespace)
+        occupied = node_repairs.find_occupied_nodes(self.cache.list_pods(), self.now)
+        while True:
+            cases = {name: replace(each, is_vacated=name not in occupied) for name, each in observations.items()}
+            decisions = decide_nodes(cases, self.nodes, self.policy, self.now, record.recent)
+            requested = [
+                name
+                for name, each in decisions.items()
+                if (repair := each.status.repair) and repair.requested_at == self.now
+            ]
+            pods = [
+                pod for name in requested for pod in await node_repairs.list_pods_on(self.client, name, self.namespaces)
+            ]
+            if not (missed := node_repairs.find_occupied_nodes(pods, self.now) - occupied):
+                break
+            occupied |= missed
+        recent = drop_old_repairs(record.recent, self.policy.repair, self.now)
+        if new := {self.nodes[name].uid: self.now for name in requested if self.nodes[name].uid not in recent}:
+            await node_repairs.write_repair_record(self.client, namespace, replace(record, recent=recent | new))
+        return decisions
 
     async def _publish(self) -> None:
         """Follows the stored statuses. A node without one loses whatever trainmedic had put on it but the taint."""

@@ -6,7 +6,6 @@ finishes the same handover, or takes it back.
 
 import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from http import HTTPStatus
@@ -59,8 +58,10 @@ async def write_repair_record(client: Client, namespace: str, record: RepairReco
         await client.create(paths.leases(namespace), body)
 
 
-def have_left(pods: Iterable[Pod], now: datetime) -> bool:
-    return all(pod.is_terminal or (pod.due_to_stop and now >= pod.due_to_stop + _STUCK_AFTER) for pod in pods)
+def find_occupied_nodes(pods: Iterable[Pod], now: datetime) -> set[str]:
+    return {
+        pod.node for pod in pods if not (pod.is_terminal or (pod.due_to_stop and now >= pod.due_to_stop + _STUCK_AFTER))
+    }
 
 
 async def list_pods_on(client: Client, node: str, namespaces: Sequence[str]) -> list[Pod]:
@@ -101,8 +102,9 @@ async def sync_handover(
     try:
         await _hand_over(client, hook, body, node)
     except ApiError as error:
-        # It is tried again at the next reconcile. The status, and not the controller's log, is where people look.
-        await record(status.replace(handover=handover.replace(error=sanitize(str(error), _MAX_ERROR))))
+        # Each write leads to another try, so an error whose text changes every time is written only once.
+        if not handover.error.endswith(code := f" ({error.status})"):
+            await record(status.replace(handover=handover.replace(error=sanitize(str(error), _MAX_ERROR) + code)))
     else:
         await record(status.replace(handover=handover.replace(done=True, error="")))
 
@@ -125,8 +127,13 @@ def _get_collection(body: Json, hook: RepairHook) -> str:
 
 async def _hand_over(client: Client, hook: RepairHook, body: Json | None, node: Node) -> None:
     if body:
-        with suppress(Conflict):
-            await client.create(_get_collection(body, hook), body)
+        try:
+            await client.create(collection := _get_collection(body, hook), body)
+        except Conflict:
+            # A finalizer may still hold the object of an earlier request, and that one would repair nothing.
+            found = await client.get(f"{collection}/{body['metadata']['name']}")
+            if not found or "deletionTimestamp" in found["metadata"]:
+                raise
     if hook.labels:
         await client.patch(f"{paths.NODES}/{node.name}", {"metadata": {"uid": node.uid, "labels": hook.labels}})
     if hook.delete_node_claim:

@@ -57,10 +57,11 @@ def _render_memory_test(_: Retest, node: Node, settings: RetestSettings) -> Json
     processes = max(1, min(size // MEMORY_PER_PROCESS, MAX_PROCESSES, int(node.allocatable.get("cpu", 1))))
     # The limit leaves room for the page tables and for Python itself.
     memory = format_bytes((size // MIB + size // MIB // 256 + 48 + 16 * processes) * MIB)
-    arguments = [format_bytes(size), f"--processes={processes}"]
-    return _render_built_in("memtest", arguments, {"cpu": processes, "memory": memory}, settings) | {
-        "nodeName": node.name
-    }
+    withheld = max(0, int(node.capacity.get("memory", 0) - node.allocatable.get("memory", 0)))
+    arguments = [format_bytes(size), f"--processes={processes}", f"--withheld={withheld}"]
+    spec = _render_built_in("memtest", arguments, {"cpu": processes, "memory": memory}, settings)
+    priority = {"priorityClassName": settings.lowest_priority_class} if settings.lowest_priority_class else {}
+    return spec | priority | {"nodeName": node.name}
 
 
 def _render_gpu_test(retest: Retest, node: Node, settings: RetestSettings) -> Json:

@@ -69,7 +69,8 @@ def find_obstacle(node: NumaNode, machine: Machine) -> str | None:
     return None
 
 
-def make_plan(machine: Machine, limit: int, processes: int) -> Plan:
+def make_plan(machine: Machine, limit: int, processes: int, withheld: int = 0) -> Plan:
+    """`withheld` is what a kubelet keeps from its pods. It evicts one when they use that, however much is free."""
     nodes = [node for node in machine.nodes if not find_obstacle(node, machine)]
     available = sum(node.available for node in nodes)
     reserve = max(available // 10, sum(node.total for node in nodes) // 100, _MIN_RESERVE)
@@ -77,7 +78,7 @@ def make_plan(machine: Machine, limit: int, processes: int) -> Plan:
     could_reach_gpu = any(not node.cpus and node.number in machine.allowed_nodes for node in machine.nodes)
     offers = [min(node.free, node.available) if could_reach_gpu else node.available for node in nodes]
     # Twice the reserve is left, so that other pods may grow a little before anything has to be given back.
-    blocks = max(0, min(limit, available - 2 * reserve, sum(offers) * 4 // 5)) // BLOCK
+    blocks = max(0, min(limit, available - withheld - 2 * reserve, sum(offers) * 4 // 5)) // BLOCK
     sizes = [count * BLOCK for count in _divide(blocks, offers)]
     step = min(CHUNK_BYTES, max(1, -(-blocks // processes)) * BLOCK)
     chunks = _interleave([node.cpus & machine.allowed_cpus for node in nodes], sizes, step)
@@ -85,7 +86,7 @@ def make_plan(machine: Machine, limit: int, processes: int) -> Plan:
         shares=[chunks[first::processes] for first in range(min(processes, len(chunks)))],
         nodes=frozenset(node.number for node in nodes),
         available=available,
-        reserve=reserve,
+        reserve=withheld + reserve,
         minimum=min(limit // BLOCK * BLOCK, MIN_BYTES),
     )
 

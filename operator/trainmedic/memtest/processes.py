@@ -19,10 +19,12 @@ from trainmedic.memtest.results import Coverage, Result, judge_coverage, judge_d
 from trainmedic.memtest.worker import ShareTest
 
 
-def run_test(limit: int, processes: int, rounds: int, report_progress: Callable[[float], None]) -> Result:
+def run_test(
+    limit: int, processes: int, rounds: int, report_progress: Callable[[float], None], withheld: int = 0
+) -> Result:
     volunteer_for_oom_killer()
     machine = read_machine()
-    plan = make_plan(machine, limit, processes)
+    plan = make_plan(machine, limit, processes, withheld)
     if refusal := judge_plan(machine, plan):
         return refusal
     with ExitStack() as stack:

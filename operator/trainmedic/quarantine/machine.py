@@ -160,7 +160,8 @@ def _take_in_faults(
     if len(recent) <= policy.max_returns:
         return status
     reason = f"It is quarantine {len(recent)} within quarantine.returnWindow"
-    return status.replace(repair=repair.make_repair(RepairAction.REPLACE, reason, status.faults, node, report))
+    replacement = repair.make_repair(RepairAction.REPLACE, reason, status.faults, node, report)
+    return status.replace(repair=replacement.replace(until_replaced=True))
 
 
 def _apply_result(
@@ -178,7 +179,9 @@ def _apply_result(
             failure_class=FailureClass.GPU_FAULT if test.hardware is Hardware.GPUS else FailureClass.HOST_MEMORY_FAULT,
             message=f"The node failed the {test.hardware} test. {test.message}",
             needs=RepairAction.REBOOT,
-            boot_ids=evidence.get_boot_ids(node, report),
+            boot_ids=test.boot_ids,
+            # The result may be read late, and a failure from before a reboot has not outlasted it.
+            cleared_at=now if retest.has_rebooted_during(test, node, report, now) else None,
         )
         faults = [*status.faults[: evidence.MAX_FAULTS - 1], fault]
         return _take_in_faults(status, status.replace(faults=faults), node, report, policy, now)

@@ -104,6 +104,8 @@ def explain_repair(repair: Repair) -> str:
     needs = f"{repair.reason}. It needs {REPAIR_WORDS[repair.action]}"
     if repair.requested_at:
         return f"{needs}, which was requested at {format_time(repair.requested_at)}"
+    if repair.waiting_for is RepairWait.PERSON:
+        return f"{repair.reason}. It stays out until a person releases it"
     if repair.waiting_for in (None, RepairWait.TAINT):  # The status says elsewhere why a node is not tainted.
         return needs
     return f"{needs}, which is not requested yet, since {_REPAIR_WAITS[repair.waiting_for]}"

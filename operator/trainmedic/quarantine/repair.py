@@ -15,9 +15,12 @@ from trainmedic.api.core import Node
 from trainmedic.api.node_health import Fault, Hardware, NodeHealthStatus, Repair, RepairAction, RepairWait
 from trainmedic.api.node_report import Coverage, FindingSource, NodeReport
 from trainmedic.api.repair import RepairSettings
+from trainmedic.quarantine.conditions import describe_withdrawn_gpus
 from trainmedic.quarantine.evidence import get_accused_hardware, get_agent_boot_id, get_boot_ids, get_coverage
 
 RATE_WINDOW = timedelta(hours=1)
+# GPUs come back one by one after a boot, so an old fault must stand this long to have outlasted it.
+SETTLING_TIME = timedelta(minutes=1)
 _LADDER = list(RepairAction)
 _FIRST_REASONS = {
     RepairAction.RESET: "A reset of the GPU may clear the fault",
@@ -55,6 +58,7 @@ def make_repair(
         action=action,
         reason=reason,
         hardware=[each for each in Hardware if each in _get_hardware(faults)],
+        faults=[each.id for each in faults],
         boot_ids=get_boot_ids(node, report),
         hardware_ids=sorted(_get_hardware_ids(node, report)),
     )
@@ -63,13 +67,45 @@ def make_repair(
 def update_repair(
     status: NodeHealthStatus, node: Node, report: NodeReport | None, settings: RepairSettings, now: datetime
 ) -> NodeHealthStatus:
-    standing = list_standing_faults(status)
-    repair = status.repair and _follow_step(status.repair, standing, node, report, now)
-    if standing and (step := _choose_step(repair, standing, node, report, settings, now)):
-        if step[0] is RepairAction.REBOOT and settings.skips_reboot:
-            step = RepairAction.REPLACE, "repair.skipReboot leaves no lighter step"
-        repair = make_repair(*step, standing, node, report)
-    return status.replace(repair=repair)
+    standing, untestable = list_standing_faults(status), _list_untestable_faults(status, node, settings, now)
+    last = status.repair and _follow_step(status.repair, standing or untestable, node, report, now)
+    if last and last.done_at:
+        last = _follow_old_faults(last, standing, node, report, now)
+    if not standing:
+        if untestable and (last is None or last.action is RepairAction.RESET):
+            reason = "The fault has cleared, but the device plugin does not offer the GPU again"
+            last = make_repair(RepairAction.REBOOT, reason, untestable, node, report)
+        return status.replace(repair=last)
+    if (step := _choose_step(last, standing, node, report, settings, now)) is None:
+        return status.replace(repair=last)
+    action, reason = step
+    if action is RepairAction.REBOOT and settings.skips_reboot:
+        action, reason = RepairAction.REPLACE, "repair.skipReboot leaves no lighter step"
+    repair = make_repair(action, reason, standing, node, report)
+    # A node is replaced once at most, since it counts only once towards the limits.
+    was_replaced = last is not None and last.action is RepairAction.REPLACE
+    return status.replace(
+        repair=repair.replace(
+            hardware=[each for each in Hardware if each in repair.hardware or (last and each in last.hardware)],
+            until_replaced=action is RepairAction.REPLACE
+            and (was_replaced or any(not each.source for each in standing)),
+            waiting_for=RepairWait.PERSON if was_replaced else None,
+        )
+    )
+
+
+def _list_untestable_faults(
+    status: NodeHealthStatus, node: Node, settings: RepairSettings, now: datetime
+) -> list[Fault]:
+    """A device plugin offers a withdrawn GPU again only when it restarts, and until then the GPUs cannot be tested."""
+    if settings.skips_reboot or not describe_withdrawn_gpus(node):
+        return []
+    return [
+        fault
+        for fault in status.faults
+        if fault.needs and fault.cleared_at and now - fault.cleared_at >= settings.reset_timeout
+        if get_accused_hardware(fault.failure_class) is Hardware.GPUS
+    ]
 
 
 def _follow_step(
@@ -78,19 +114,32 @@ def _follow_step(
     """Whoever carries the step out, and whether or not it was requested, it counts as done."""
     if repair.done_at:
         return repair
-    repair = repair.replace(boot_ids=repair.boot_ids or get_boot_ids(node, report))
+    faults = list(dict.fromkeys([*repair.faults, *(each.id for each in standing)]))
+    repair = repair.replace(faults=faults, boot_ids=repair.boot_ids or get_boot_ids(node, report))
     done = repair.replace(done_at=now, waiting_for=None)
     if repair.action is RepairAction.REPLACE:
         before, current = {*repair.hardware_ids}, _get_hardware_ids(node, report)
-        if before <= current:
-            return repair.replace(hardware_ids=sorted(current))
-        return done if current - before else repair
+        if before - current and current - before:
+            return done
+        return repair.replace(hardware_ids=sorted(before | current)) if standing or repair.until_replaced else None
     # The kubelet's word ends the request at once, or a repair system would reboot the node again.
     if _has_rebooted(repair, node, report):
         return done.replace(action=RepairAction.REBOOT)
     if standing:
         return repair
     return done if repair.action is RepairAction.RESET else None
+
+
+def _follow_old_faults(
+    repair: Repair, standing: Sequence[Fault], node: Node, report: NodeReport | None, now: datetime
+) -> Repair:
+    """A lost GPU stays lost until the driver has loaded, so a fault is not read again before the agent observes NVML."""
+    is_read = _has_agent_caught_up(repair, node, report) and (
+        get_coverage(report, FindingSource.NVML, now) is not Coverage.UNOBSERVABLE
+        or Hardware.GPUS not in repair.hardware
+    )
+    outlasts = is_read and any(fault.id in repair.faults for fault in standing)
+    return repair.replace(outlasted_at=(repair.outlasted_at or now) if outlasts else None)
 
 
 def _choose_step(
@@ -108,22 +157,21 @@ def _choose_step(
         return first, _FIRST_REASONS[first]
     if repair.done_at is None:
         is_late = repair.requested_at and now - repair.requested_at >= settings.reset_timeout
-        if repair.action is RepairAction.RESET and is_late:
+        if repair.action is RepairAction.RESET and is_late and not settings.skips_reboot:
             return RepairAction.REBOOT, "No reset was seen within repair.resetTimeout"
         return None
-    if not (seen := [fault for fault in standing if _is_seen_after(repair, fault, node, report, now)]):
+    has_settled = repair.outlasted_at is not None and now - repair.outlasted_at >= SETTLING_TIME
+    seen = [fault for fault in standing if has_settled or fault.id not in repair.faults]
+    if not seen or not _has_agent_caught_up(repair, node, report):
         return None
-    if _get_hardware(seen).isdisjoint(repair.hardware):
+    if _get_hardware(seen).isdisjoint(repair.hardware) and repair.action is not RepairAction.REPLACE:
         return first, _FIRST_REASONS[first]
     return _LADDER[min(_LADDER.index(repair.action) + 1, len(_LADDER) - 1)], _OUTLASTED[repair.action]
 
 
-def _is_seen_after(repair: Repair, fault: Fault, node: Node, report: NodeReport | None, now: datetime) -> bool:
-    """After a reboot a fault still stands in the old report, and a lost GPU stays lost until the driver has loaded."""
-    if report and _has_rebooted(repair, node, report) and get_agent_boot_id(report) in repair.boot_ids:
-        return False
-    needs_driver = fault.source is not None and get_accused_hardware(fault.failure_class) is Hardware.GPUS
-    return not needs_driver or get_coverage(report, FindingSource.NVML, now) is not Coverage.UNOBSERVABLE
+def _has_agent_caught_up(repair: Repair, node: Node, report: NodeReport | None) -> bool:
+    """The kubelet reports a reboot first, while every fault still stands in the agent's old report."""
+    return not (report and _has_rebooted(repair, node, report) and get_agent_boot_id(report) in repair.boot_ids)
 
 
 def _has_rebooted(repair: Repair, node: Node, report: NodeReport | None) -> bool:
@@ -159,6 +207,7 @@ def request_repairs(
         (status.faults[0].time, name, status.repair)
         for name, status in statuses.items()
         if status.repair and status.repair.done_at is None and any(fault.needs for fault in status.faults)
+        if status.repair.waiting_for is not RepairWait.PERSON
     )
     for _, name, repair in waiting:
         node, wait = nodes[name], None

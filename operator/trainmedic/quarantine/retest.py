@@ -74,9 +74,7 @@ def follow_test(
         status = status.replace(retest=(retest := _follow_pod(retest, pod, now)))
     if pod and pod.has_found_fault:
         return end_test(status, RetestResult.FAILED, pod.message, now)
-    # The kubelet reports a reboot before the agent can, and the exit that the reboot caused is no failure.
-    kubelet_saw_reboot = node.boot_id and has_rebooted(retest.boot_ids, node, None, now)
-    if kubelet_saw_reboot or has_rebooted(retest.boot_ids, node, report, now):
+    if has_rebooted_during(retest, node, report, now):  # The exit that a reboot has caused is no failure.
         return end_test(status, RetestResult.NOT_RUN, "The node rebooted", now)
     if pod is None:
         return end_test(status, RetestResult.NOT_RUN, "The pod was deleted", now) if retest.pod_created else status
@@ -92,6 +90,11 @@ def follow_test(
         result = RetestResult.FAILED if is_failure else RetestResult.NOT_RUN
         return end_test(status, result, "It did not finish within quarantine.retest.timeout", now)
     return status
+
+
+def has_rebooted_during(test: Retest, node: Node, report: NodeReport | None, now: datetime) -> bool:
+    """The kubelet reports a reboot before the agent can."""
+    return has_rebooted(test.boot_ids, node, None, now) or has_rebooted(test.boot_ids, node, report, now)
 
 
 def _follow_pod(retest: Retest, pod: RetestPod, now: datetime) -> Retest:

@@ -177,7 +177,7 @@ def _void_if_unwanted(
         return void_test(status, "Nothing calls for the test any more", now)
     if test.gpus != _count_gpus_to_test(test.hardware, node, policy.retest):
         return void_test(status, "The node's number of GPUs has changed", now)
-    if test.waiting and any(each.hardware is Hardware.HOST_MEMORY is not test.hardware for each in needs):
+    if test.waiting and needs[0].hardware is Hardware.HOST_MEMORY is not test.hardware:
         return void_test(status, "The test of host memory goes first", now)
     # A person who asks for the test that is already running gets its result.
     is_requested = NeededTest(test.hardware, RetestCause.REQUEST) in needs

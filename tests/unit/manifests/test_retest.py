@@ -69,7 +69,7 @@ def asking_for(resources):
     [
         ({}, {}, ["memory", None]),
         ({"nvidia.com/gpu": 8}, {}, ["memory", "gpu"]),
-        ({"nvidia.com/gpu": 0}, {}, ["memory", "gpu"]),
+        ({"nvidia.com/gpu": 0, "nvidia.com/hostdev": 8}, {}, ["memory", "gpu"]),
         ({"nvidia.com/gpu": 0, "nvidia.com/mig-1g.10gb": 56}, {}, ["memory", None]),
         ({"nvidia.com/gpu": 8}, {"gpus": False}, ["memory", None]),
         ({"nvidia.com/gpu": 8}, asking_for({}), ["custom", "gpu"]),

@@ -154,7 +154,8 @@ class History:
         released = after.released_at != before.released_at
         assert released or old <= new, "a fault was dropped without a release"
         was, is_now = (each.repair.action if each.repair else None for each in (before, after))
-        assert released or is_now == "Replace" or was != "Replace", "a node that needs replacing was let off"
+        is_final = was == "Replace" and before.repair.until_replaced
+        assert released or is_now == "Replace" or not is_final, "a node that needs replacing was let off"
         if after.repair and after.repair.is_requested:
             assert new and (after.taint or after.changing_taint), "a repair was requested with no fault or no taint"
             self.seen[f"requested {is_now}"] += 1
@@ -164,7 +165,7 @@ class History:
             self.seen[after.release_reason] += 1
             if after.release_reason == "RetestPassed":
                 assert old or not any(each.misread and self.now < each.until for each in before.suspicions)
-                assert old <= machine.passed[before.retest.pod] | machine.failed and was != "Replace"
+                assert old <= machine.passed[before.retest.pod] | machine.failed and not is_final
             else:
                 assert machine.released_by_person, "the controller took its own work for a release"
                 assert old - new <= machine.forgiven, "a release covered a fault that nobody had seen"

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.unit.builders import NOW, node
-from tests.unit.quarantine.builders import strike
+from tests.unit.quarantine.builders import finding, report, strike
 from tests.unit.quarantine.test_machine import cluster, rule, struck, taints
 from trainmedic.api.node_health import read_health
 from trainmedic.api.trainingjob import TrainingJob
@@ -66,10 +66,12 @@ def test_a_taint_that_was_never_recorded_ends_with_its_suspicion(taint, is_remov
     assert (decision.status.taint, bool(decision.intent)) == (None, is_removed)
 
 
-def test_a_node_that_was_marked_for_repair_stays_out_and_an_old_misread_requests_no_repair():
+def test_a_node_that_was_marked_for_repair_waits_for_a_person_and_is_not_replaced():
     stored = read_status(QUARANTINED).replace(needs_repair=True)
     machine = node("b", taint=stored.taint)
-    case = NodeObservation(migrate_node_status(stored, machine), is_vacated=True)
+    case = NodeObservation(
+        migrate_node_status(stored, machine), report(finding(stored.faults[0].id, cleared=True)), is_vacated=True
+    )
     after = decide_nodes({"b": case}, {"b": machine}, QuarantinePolicy(), NOW + timedelta(days=1), {})["b"].status
 
     assert (after.state, after.needs_repair, after.repair.requested_at) == ("Quarantined", True, None)

@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from tests.unit.builders import NOW, node
-from tests.unit.quarantine.builders import exited, finding, misread, report, suspicion
+from tests.unit.quarantine.builders import exited, finding, misread, report, suspicion, with_gpus
 from tests.unit.quarantine.machine import Machine
 from trainmedic.api.core import NodeCondition
-from trainmedic.api.node_health import NodeHealthStatus, RepairAction
+from trainmedic.api.node_health import NodeHealthStatus, RepairAction, RetestRequest
 from trainmedic.api.repair import RepairHook, RepairSettings
 from trainmedic.manifests.repair import render_changed_conditions
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
@@ -93,8 +93,57 @@ def test_a_fault_has_outlasted_a_reboot_only_once_the_agent_has_read_the_gpus_ag
     machine.reports(finding(), blind=["NVML"])
     assert machine.requested is None
     machine.reports(finding())
+    assert machine.requested is None
+    machine.waits(minutes=1)
+    assert machine.requested == "Replace"
+
+    machine.reports(finding(cleared=True))
+    assert (machine.requested, machine.testing) == (None, "GPUs")
+
+
+def test_a_new_fault_after_the_reboot_needs_no_driver_to_be_believed():
+    machine = faulty()
+    machine.becomes(boot_id="boot-2")
+    machine.reports(finding(cleared=True), finding("f2", source="KernelLog"), blind=["NVML"])
 
     assert machine.requested == "Replace"
+
+
+def test_a_failure_from_before_the_reboot_has_not_outlasted_it():
+    machine = faulty()
+    machine.status = machine.status.replace(test_request=RetestRequest(hardware=["GPUs"]))
+    machine.settle()
+    machine.pod, machine.node = FAILED, replace(machine.node, boot_id="boot-2")
+    machine.reports(finding(cleared=True))
+
+    assert (machine.waits(minutes=5).faults[1].cleared_at, machine.requested, machine.testing) == (NOW, None, "GPUs")
+
+
+def test_a_node_is_replaced_once_and_then_waits_for_a_person():
+    machine = faulty(fault={"permanent": True})
+    reboots(machine, finding(cleared=True, permanent=True), gpus=["GPU-2"])
+    status = machine.shows(FAILED)
+
+    assert (machine.requested, status.needs_repair) == (None, True) and "until a person" in status.message
+
+
+def test_a_gpu_that_stays_withdrawn_after_its_fault_has_cleared_gets_the_node_rebooted_once():
+    machine = faulty()
+    machine.node = with_gpus(machine.node, 8, offered=7)
+    machine.reports(finding(cleared=True))
+    assert machine.requested is None
+    machine.waits(minutes=10)
+    assert machine.requested == "Reboot"
+    reboots(machine, finding(cleared=True))
+
+    assert (machine.waits(days=1).state, machine.requested) == ("Quarantined", None)
+
+
+def test_a_reset_that_does_not_come_never_gives_way_to_a_replacement():
+    machine = faulty(repair=replace(WITH_RESETS, skips_reboot=True))
+    machine.waits(days=9)
+
+    assert machine.requested == "Reset"
 
 
 def test_a_failed_test_is_not_taken_to_outlast_a_reboot_that_only_the_kubelet_has_reported():
@@ -111,6 +160,8 @@ def test_a_fault_of_other_hardware_after_the_reboot_begins_the_steps_again():
     reboots(machine, finding(cleared=True), finding("f2", **{"class": "HostMemoryFault"}))
 
     assert machine.requested == "Reboot"
+    reboots(machine, finding("f2", cleared=True), finding("f3"))
+    assert machine.requested == "Replace"
 
 
 def test_a_lost_report_is_no_replacement():

@@ -103,6 +103,15 @@ def test_a_waiting_test_gives_way_to_one_of_host_memory():
     assert pass_all(machine) == ["HostMemory", "GPUs"]
 
 
+def test_a_waiting_test_that_a_person_asked_for_keeps_its_place():
+    machine = Machine(8)
+    asks(machine, "GPUs")
+    machine.shows(unscheduled())
+    machine.hears(suspicion(failure_class="HostMemoryFault"))
+
+    assert (machine.testing, machine.events.count("NodeRetesting")) == ("GPUs", 1)
+
+
 def test_a_waiting_test_keeps_no_other_node_from_its_turn():
     nodes = {name: with_gpus(each, 8) for name, each in cluster().items()}
     cases = {name: NodeObservation(status, report()) for name, status in accused_by(*map(suspicion, "ab")).items()}
