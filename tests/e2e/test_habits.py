@@ -137,6 +137,10 @@ def test_torn_saves_do_not_fill_the_volume(kubectl, small_volume):
         for step in (start + 100, start + 200):
             save(step, run / f"ckpt_{step}.pt", padding=250_000)
             (run / f"ckpt_{step - 200}.pt").unlink(missing_ok=True)
+        if ATTEMPT == 2:  # A sidecar that is stopped just after a removal has not reported it.
+            while list(run.glob("*trainmedic/rejected/*/ckpt_300.pt")):
+                time.sleep(0.2)
+            time.sleep(3)
         if ATTEMPT < 3:
             save(start + 300, run / f"ckpt_{start + 300}.pt", share=0.88, padding=250_000)
             os._exit(137)

@@ -133,7 +133,7 @@ def _follow_step(
 def _follow_old_faults(
     repair: Repair, standing: Sequence[Fault], node: Node, report: NodeReport | None, now: datetime
 ) -> Repair:
-    """A lost GPU stays lost until the driver has loaded, so a fault is not read again before the agent observes NVML."""
+    """A lost GPU stays lost until the driver has loaded, so it is not read again before the agent observes NVML."""
     is_read = _has_agent_caught_up(repair, node, report) and (
         get_coverage(report, FindingSource.NVML, now) is not Coverage.UNOBSERVABLE
         or Hardware.GPUS not in repair.hardware
