@@ -96,7 +96,7 @@ _OBJECT = {
 }
 _HOOK = {"labels": _LABELS, "object": _OBJECT, "plural": matching(WORD_PATTERN)}
 _PAIRED = {"dependencies": {"object": ["plural"], "plural": ["object"]}}
-_PRESETS = yaml.safe_load((CHART / "files/repair-presets.yaml").read_text())
+_PRESETS = yaml.safe_load((CHART / "repair-presets.yaml").read_text())
 _REPAIR = section(
     enabled=SWITCH,
     preset=one_of(*_PRESETS, "", None),

@@ -2,7 +2,7 @@
 {{- define "trainmedic.repair.hooks" -}}
 {{- $hooks := dict }}
 {{- if .Values.repair.enabled }}
-{{- $preset := get (.Files.Get "files/repair-presets.yaml" | fromYaml) (.Values.repair.preset | default "") | default dict }}
+{{- $preset := get (.Files.Get "repair-presets.yaml" | fromYaml) (.Values.repair.preset | default "") | default dict }}
 {{- range $step := list "reset" "reboot" "replace" }}
 {{- with get $.Values.repair $step | default (get $preset $step) }}
 {{- $_ := set $hooks (title $step) . }}
