@@ -36,13 +36,14 @@ class DevicePlugin:
             "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
         }
         service = grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", handlers)
-        self._server = grpc.server(ThreadPoolExecutor(4), [service])
-        self._server.add_insecure_port(f"unix:{self._sockets}/gpus.sock")
-        self._server.start()
         options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
         with grpc.insecure_channel(f"unix:{self._sockets}/kubelet.sock", options) as channel:
+            grpc.channel_ready_future(channel).result(60)  # The kubelet empties the folder before it listens.
+            self._server = grpc.server(ThreadPoolExecutor(4), [service])
+            self._server.add_insecure_port(f"unix:{self._sockets}/gpus.sock")
+            self._server.start()
             request = encode(1, "v1beta1") + encode(2, "gpus.sock") + encode(3, "nvidia.com/gpu")
-            channel.unary_unary("/v1beta1.Registration/Register")(request, timeout=60, wait_for_ready=True)
+            channel.unary_unary("/v1beta1.Registration/Register")(request, timeout=60)
         return self
 
     def stop(self):

@@ -8,7 +8,7 @@ from hack.kubectl import Kubectl, eventually
 from tests.cuda import build_driver
 from tests.e2e.device_plugin import DevicePlugin
 from tests.e2e.machines import NODES, clear_faults, health, trainmedic, watch_machines
-from tests.jobs import FIRST_ATTEMPT, apply, classes, condition, manifest, nodes_of, on_nodes, preferring, tainted
+from tests.jobs import FIRST_ATTEMPT, apply, classes, condition, manifest, nodes_of, on_nodes, tainted
 
 pytestmark = [pytest.mark.e2e, pytest.mark.whole_cluster]
 REBOOT, REPLACE = "TrainmedicRebootRequired", "TrainmedicReplacementRequired"
@@ -33,7 +33,6 @@ def fleet(cluster, common):
     plugins = {node: DevicePlugin(cluster, node, driver).start() for node in NODES}
     try:
         with watch_machines(cluster, common, "--set=preflight.enabled=true,quarantine.maxNodes=3") as machines:
-            eventually(lambda: all(count_gpus(admin, node) == "2" and is_settled(admin, node) for node in NODES), 240)
             yield machines, plugins
     finally:
         for plugin in plugins.values():
@@ -45,6 +44,7 @@ def fleet(cluster, common):
 
 @pytest.fixture
 def machines(fleet, kubectl):
+    eventually(lambda: all(count_gpus(kubectl, node) == "2" and is_settled(kubectl, node) for node in NODES))
     yield fleet[0]
     clear_faults(kubectl, fleet[0])
     kubectl.within("trainmedic")("delete", "lease", "trainmedic-repairs", "--ignore-not-found")
@@ -80,16 +80,27 @@ def repair(cluster, kubectl, machines, plugins):
         yield pool.submit(reboot_the_node_that_asks)
 
 
+def start_on(kubectl, node, script, **pod):
+    """Only the job's first attempt is made to run on that node."""
+    others = [each for each in NODES if each != node]
+    kubectl("cordon", *others)
+    try:
+        job = apply(kubectl, manifest("job", f"{FIRST_ATTEMPT} || exit 0; {script}", ONE_GPU, pod))
+        job.until(lambda status: status.get("incidents") or status["phase"] == "Running")
+    finally:
+        kubectl("uncordon", *others)
+    return job
+
+
 def reasons(kubectl, node, since):
     events = kubectl.within("default").events(node, "Node")
     return [each["reason"] for each in events if each["source"].get("component") == "trainmedic"][since:]
 
 
 def test_a_fault_is_repaired_tested_and_released_with_no_person(kubectl, machines, repair):
-    script = f"{FIRST_ATTEMPT} || exit 0; trap 'sleep 3; exit 1' TERM; sleep 600 & wait"
-    pod = {"affinity": preferring("node-2"), "terminationGracePeriodSeconds": 20}
-    job, before = apply(kubectl, manifest("job", script, ONE_GPU, pod)), len(reasons(kubectl, "node-2", 0))
-    job.until_running(1)
+    script = "trap 'sleep 3; exit 1' TERM; sleep 600 & wait"
+    job = start_on(kubectl, "node-2", script, terminationGracePeriodSeconds=20)
+    before = len(reasons(kubectl, "node-2", 0))
     machines["node-2"].ecc_error(1)
     assert repair.result() == "node-2"
     eventually(lambda: is_settled(kubectl, "node-2"), 240)
@@ -123,8 +134,7 @@ def test_a_false_accusation_is_cleared_by_a_test_that_waits_for_other_peoples_po
     spec = {"containers": [neighbour], "terminationGracePeriodSeconds": 1, **on_nodes("node-2")}
     kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": spec})
     eventually(lambda: "NVML(partly)" in trainmedic(kubectl, "nodes", "node-2").stdout)
-    lie = f"{FIRST_ATTEMPT} || exit 0; echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1"
-    job = apply(kubectl, manifest("job", lie, ONE_GPU, {"affinity": preferring("node-2")}))
+    job = start_on(kubectl, "node-2", "echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1")
     assert job.until_over()["incidents"][0]["node"] == "node-2"
     eventually(lambda: health(kubectl, "node-2")["retest"].get("waiting"))
     assert (tainted(kubectl), kubectl.get("pod", "other")["status"]["phase"]) == (
@@ -152,6 +162,7 @@ def test_a_burst_of_faults_stops_at_the_breaker(kubectl, machines):
 
 def test_a_person_tests_a_node_and_a_withdrawn_gpu_is_neither_healthy_nor_passed(kubectl, machines, plugins):
     good = trainmedic(kubectl, "test", "node-3")
+    print(good.stderr, good.stdout)
     assert (good.returncode, good.stdout.splitlines()[-1]) == (0, "Passed"), good
     assert [line.split(".")[0] for line in good.stdout.splitlines()[:2]] == ["HostMemory: Passed", "GPUs: Passed"]
 
@@ -176,10 +187,7 @@ def test_a_job_moves_off_a_node_that_another_agent_flags_and_no_repair_is_asked_
         )
         kubectl("patch", "node", "node-3", "--subresource=status", "-p", change)
 
-    job = apply(
-        kubectl, manifest("job", f"{FIRST_ATTEMPT} || exit 0; sleep 600", ONE_GPU, {"affinity": preferring("node-3")})
-    )
-    job.until_running(1)
+    job = start_on(kubectl, "node-3", "sleep 600")
     flag("True", "GpuMemWatchIsNotHealthy")
     try:
         status = job.until_over()

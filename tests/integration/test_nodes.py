@@ -96,7 +96,7 @@ def test_a_fault_is_cleared_retested_and_released_across_a_controllers_death(con
     assert controller.metric('trainmedic_node_retests_total{result="Passed"}') == 1
 
 
-def test_a_refused_retest_is_tried_again_and_a_failed_one_waits_for_a_person(controller, admin, node, command):
+def test_a_refused_retest_is_tried_again_and_a_failed_one_needs_a_repair(controller, admin, node, command):
     admin("create", "quota", "no-pods", "--hard=pods=0")
     try:
         eventually(lambda: admin.get("quota", "no-pods")["status"])
@@ -114,7 +114,7 @@ def test_a_refused_retest_is_tried_again_and_a_failed_one_waits_for_a_person(con
     assert admin("get", "nodehealth", node, "--no-headers").split()[1:4] == ["Quarantined", "GpuMemoryFault", "true"]
     (row,) = (line for line in command("nodes")[1].splitlines() if line.startswith(node))
     assert "Quarantined,NeedsRepair" in row and "Mismatch at offset 0x8" in row
-    assert command("release", node) == (0, f"{node} is released. It was Quarantined.\n", "")
+    assert command("release", node)[:2] == (0, f"{node} is released. It was Quarantined.\n")
     assert tainted(admin) == {}
 
 

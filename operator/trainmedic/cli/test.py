@@ -117,14 +117,11 @@ async def _test(
             problem = f"The controller has not answered. The request stands, and it tests {name} when it next runs."
         elif waited > seconds:
             problem = f"The tests have not ended, and go on. `nodes {name}` will show their results."
-    new = (
+    new = [
         each for each in status.test_results if each.cause is RetestCause.REQUEST and each not in before.test_results
-    )
-    return (
-        list({each.hardware: each for each in new if each.hardware in (hardware or Hardware)}.values()),
-        status,
-        problem,
-    )
+    ]
+    latest = {each.hardware: each for each in new}
+    return [latest[each] for each in hardware or Hardware if each in latest], status, problem
 
 
 async def _request_tests(client: Client, node: Node, hardware: list[Hardware]) -> NodeHealthStatus:

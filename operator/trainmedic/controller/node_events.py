@@ -10,6 +10,7 @@ from trainmedic.api.node_health import (
     RepairWait,
     Retest,
     RetestCause,
+    RetestRecord,
     RetestResult,
 )
 from trainmedic.lifecycle.context import JobEvent
@@ -32,14 +33,19 @@ def list_new_faults(before: NodeHealthStatus, after: NodeHealthStatus) -> list[F
     return [fault for fault in after.faults if fault.id not in known]
 
 
-def get_ended_retest(before: NodeHealthStatus, after: NodeHealthStatus) -> Retest | None:
+def list_ended_tests(before: NodeHealthStatus, after: NodeHealthStatus) -> list[RetestRecord | Retest]:
+    """The next test may have begun in the same write, so results are read from the list. A voided test is not in it."""
     old, new = before.retest, after.retest
-    return new if old and new and old.pod == new.pod and old.result != new.result else None
+    is_voided = old and new and old.result is None and old.pod == new.pod and new.result is RetestResult.VOIDED
+    return [
+        *(each for each in after.test_results if each not in before.test_results),
+        *([new] if new and is_voided else []),
+    ]
 
 
 def list_node_events(before: NodeHealthStatus, after: NodeHealthStatus) -> Iterator[JobEvent]:
-    if (ended := get_ended_retest(before, after)) and ended.result:
-        message = f"{ended.hardware}, in pod {ended.pod}: {ended.message or 'passed'}"
+    for ended in list_ended_tests(before, after):
+        message = f"{ended.hardware}: {ended.message or 'passed'}"
         yield JobEvent(f"NodeRetest{ended.result}", message, warning=ended.result is not RetestResult.PASSED)
     released = after.released_at != before.released_at
     if released and after.release_reason:

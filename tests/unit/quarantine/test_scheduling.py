@@ -53,6 +53,7 @@ def test_the_hardware_of_every_fault_must_pass(gpus, faults, settings, tested):
     machine.reports(*(finding(f"f{number}", cleared=True, **each) for number, each in enumerate(faults)))
 
     assert (pass_all(machine), machine.status.state) == (tested, "Healthy")
+    assert machine.events.count("NodeRetestPassed") == len(tested)
 
 
 @pytest.mark.parametrize(("count", "offered"), [(0, 0), (8, 0), (8, 7)])

@@ -14,7 +14,7 @@ from trainmedic.api.node_health import NodeHealth, NodeHealthStatus, NodeState, 
 from trainmedic.api.node_report import Coverage, FindingSource, NodeFinding, NodeReport
 from trainmedic.controller.cache import Cache
 from trainmedic.controller.metrics.instruments import OTHER, make_counter, make_gauge, make_total
-from trainmedic.controller.node_events import get_ended_retest, list_new_faults
+from trainmedic.controller.node_events import list_ended_tests, list_new_faults
 from trainmedic.quarantine.evidence import Freshness, get_coverage, get_freshness, get_upheld_suspicions
 
 # A node is not trusted, so whatever code it reports becomes one of a fixed set of label values.
@@ -50,7 +50,7 @@ class NodeCounters:
     def count(self, before: NodeHealthStatus, after: NodeHealthStatus) -> None:
         for fault in list_new_faults(before, after):
             self._faults.labels(fault.failure_class).inc()
-        if retest := get_ended_retest(before, after):
+        for retest in list_ended_tests(before, after):
             self._retests.labels(retest.result).inc()
 
     def count_xids(self, healths: Sequence[NodeHealth]) -> None:
