@@ -61,7 +61,7 @@ def test_two_controllers_are_admitted_as_restricted_and_a_drain_takes_one_at_a_t
 
 
 def test_with_a_list_of_namespaces_the_controller_has_few_rights_outside_it(admin, second, watched):
-    for_jobs = ["list trainingjobs.trainmedic.io", "get pods/log", "patch pods", "delete configmaps", "list events"]
+    for_jobs = ["list trainingjobs.trainmedic.io", "patch pods", "delete configmaps", "list events"]
     for_retests, for_nodes = ["get pods/log", "list pods", "create pods", "delete pods"], ["create events"]
 
     def held(namespace):

@@ -65,5 +65,5 @@ def test_the_images_and_the_storage_class_are_those_given(load):
 
 
 def test_the_clean_up_knows_the_operators_marks_on_nodes():
-    assert release.NODE_LABEL == constants.NODE_LABEL
+    assert release.NODE_LABELS == (constants.NODE_LABEL, constants.UNTESTED_LABEL)
     assert release.NODE_TAINT == constants.TAINT_KEY
