@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.e2e, pytest.mark.whole_cluster]
 
 @pytest.fixture(scope="module")
 def watched(cluster, common):
-    with watch_machines(cluster, common) as machines:
+    """No device plugin offers these GPUs, though a node may still list those of test_repair.py."""
+    with watch_machines(cluster, common, "--set=quarantine.retest.gpus=false") as machines:
         yield machines
 
 
