@@ -89,6 +89,13 @@ def test_it_takes_four_fifths_of_each_numa_node_within_the_limit(processes, limi
     assert [chunk.offset for chunk in chunks[1:]] == [chunk.offset + chunk.size for chunk in chunks[:-1]]
 
 
+def test_what_the_kubelet_withholds_is_neither_taken_nor_counted_as_room():
+    host = server(numa_node(0, 100))
+    plain, plan = make_plan(host, 1000 * GIB, 2), make_plan(host, 1000 * GIB, 2, withheld=30 * GIB)
+
+    assert (plan.size, plan.reserve) == (50 * GIB, plain.reserve + 30 * GIB)
+
+
 def test_numa_nodes_outside_the_cpuset_are_named():
     nodes = numa_node(0, 100, cpus=[0, 4]), numa_node(1, 100), numa_node(2, 100)
     host = server(*nodes, cpus=[0, 2], allowed_nodes=[0, 1])

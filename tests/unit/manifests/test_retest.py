@@ -36,6 +36,14 @@ def test_the_memory_test_fits_its_node_and_its_own_limit_and_reserves_nothing(al
     assert parse_bytes(arguments[0]) < parse_bytes(container["resources"]["limits"]["memory"]) < allocatable
 
 
+def test_the_memory_test_leaves_the_kubelets_reserve_and_is_evicted_first():
+    test = Retest(attempt=1, pod="p", started_at=NOW)
+    machine = replace(node("a", 58 * GIB), capacity={"memory": 64 * GIB})
+    spec = render_retest_pod(test, machine, Metadata(name="a"), RetestSettings(lowest_priority_class="low"))["spec"]
+
+    assert f"--withheld={6 * GIB}" in spec["containers"][0]["args"] and spec["priorityClassName"] == "low"
+
+
 def is_queued_for(spec, name):
     (term,) = required_terms({"spec": spec})
     is_pinned = term == {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
