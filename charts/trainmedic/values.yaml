@@ -92,7 +92,9 @@ quarantine:
   # It may have the `status` that is bad ("True"), a `class` (`GpuFault`), and `ignoreReasons`. The defaults are those of
   # EKS's monitoring agent, node-problem-detector, GKE's device plugin and NVSentinel.
   conditions:
-    - {type: AcceleratedHardwareReady, status: "False", ignoreReasons: [DCGMError, FabricManagerNotRunning]}
+    - type: AcceleratedHardwareReady
+      status: "False"
+      ignoreReasons: [DCGMError, DCGMHealthCode122, FabricManagerNotRunning]
     - {type: CperHardwareErrorFatal, class: HostMemoryFault}
     - {type: XidCriticalError}
     - {type: GpuMemWatch, class: GpuMemoryFault}

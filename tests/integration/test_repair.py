@@ -9,7 +9,7 @@ import yaml
 
 from hack.kubectl import CHART, CommandFailed, eventually
 from tests.integration.conftest import Controller
-from tests.integration.nodes import agent_reports, health, retest_pod
+from tests.integration.nodes import agent_reports, health, reasons, retest_pod
 from tests.integration.pods import end
 from tests.jobs import apply, manifest
 from tests.unit.quarantine.builders import finding
@@ -128,7 +128,8 @@ def test_each_step_has_its_object_which_goes_when_the_step_is_done(admin, instal
     boots(admin, node, "boot-1")
     with installed("repair.enabled=true", "repair.preset=NVSentinel"):
         agent_reports(admin, node, finding(**ON_A_GPU))
-        eventually(lambda: "could not be handed over" in health(admin, node).get("message", ""))
+        eventually(lambda: "a GPUReset cannot be created" in health(admin, node).get("message", ""))
+        eventually(lambda: "NodeHandoverFailed" in reasons(admin, node))
         for kind in ("GPUReset", "RebootNode"):
             define(admin, JANITOR, "v1alpha1", kind)
         agent_reports(admin, node, finding(**ON_A_GPU, message="Again"))

@@ -59,9 +59,13 @@ def command(node: str, only: str | None, timeout: str, output: str, flags: Clust
     except ValueError as error:
         raise UsageError(str(error)) from None
     name, hardware = strip_kind(node, NODE_KINDS), [Hardware(only)] if only else []
-    records, status, problem = run_on_cluster(
-        flags, "NodeHealth", lambda cluster: _test(cluster.client, name, hardware, seconds)
-    )
+    try:
+        records, status, problem = run_on_cluster(
+            flags, "NodeHealth", lambda cluster: _test(cluster.client, name, hardware, seconds)
+        )
+    except KeyboardInterrupt:
+        print(sanitize(f"Tests that were requested go on. `nodes {name}` will show their results."), file=sys.stderr)
+        raise
     result = judge(records, is_complete=not problem)
     message = problem or f"{name} is {status.state}. {status.message}".strip()
     if output == "json":

@@ -82,6 +82,8 @@ def _list_repair_events(before: NodeHealthStatus, after: NodeHealthStatus, *, re
         yield JobEvent(f"Node{new.action}Requested", f"{new.reason}. It needs {REPAIR_WORDS[new.action]}", warning=True)
     if new.waiting_for is RepairWait.BREAKER and not (old and old.waiting_for is RepairWait.BREAKER):
         yield JobEvent("NodeRepairHeld", explain_repair(new), warning=True)
+    if after.handover and after.handover.error not in ("", before.handover and before.handover.error):
+        yield JobEvent("NodeHandoverFailed", after.handover.error, warning=True)
     if new.done_at and not (old and old.done_at):
         yield JobEvent("NodeRepairSeen", f"The node has had {REPAIR_WORDS[new.action]}, and is tested next")
 

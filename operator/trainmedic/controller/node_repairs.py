@@ -18,7 +18,7 @@ from trainmedic.api.core import Node, Pod, read_node, read_pod
 from trainmedic.api.node_health import Handover, NodeHealth, NodeHealthStatus, Repair
 from trainmedic.api.repair import RepairHook, RepairSettings
 from trainmedic.kube import paths
-from trainmedic.kube.client import ApiError, Client, Conflict
+from trainmedic.kube.client import ApiError, Client, Conflict, NotFound
 from trainmedic.manifests.repair import render_repair_object
 from trainmedic.quarantine.repair import RecentRepairs
 from trainmedic.util.text import sanitize
@@ -104,7 +104,9 @@ async def sync_handover(
     except ApiError as error:
         # Each write leads to another try, so an error whose text changes every time is written only once.
         if not handover.error.endswith(code := f" ({error.status})"):
-            await record(status.replace(handover=handover.replace(error=sanitize(str(error), _MAX_ERROR) + code)))
+            await record(
+                status.replace(handover=handover.replace(error=sanitize(str(error).strip(), _MAX_ERROR) + code))
+            )
     else:
         await record(status.replace(handover=handover.replace(done=True, error="")))
 
@@ -129,6 +131,10 @@ async def _hand_over(client: Client, hook: RepairHook, body: Json | None, node: 
     if body:
         try:
             await client.create(collection := _get_collection(body, hook), body)
+        except NotFound as error:
+            raise NotFound(
+                404, f"a {body['kind']} cannot be created: is its CRD or namespace missing? {error}"
+            ) from None
         except Conflict:
             # A finalizer may still hold the object of an earlier request, and that one would repair nothing.
             found = await client.get(f"{collection}/{body['metadata']['name']}")

@@ -5,6 +5,7 @@ from datetime import timedelta
 from trainmedic.api.base import Json
 from trainmedic.api.constants import WORKER
 from trainmedic.api.core import Pod, ReplicaId
+from trainmedic.healing.node_avoidance import list_still_avoided
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.kept_pods import find_fault_of_node
 from trainmedic.lifecycle.orders import build_first_task, build_run_order, build_spare_order
@@ -59,7 +60,10 @@ def render_missing_spares(run: JobRun) -> list[Json]:
 async def create_spares(run: JobRun) -> None:
     """This waits until the gang runs, so that no spare takes the room or the quota that a worker needs."""
     gang = run.gang
-    if not gang.spares or gang.generation != run.metadata.generation or not (spares := render_missing_spares(run)):
+    if not gang.spares or gang.generation != run.metadata.generation:
+        return
+    _stop_avoiding_released_nodes(run)
+    if not (spares := render_missing_spares(run)):
         return
     if gang.spares_created_at is None or gang.spares_created_at + SPARE_INTERVAL <= run.now:
         avoided = [each.node for each in run.status.avoided_nodes]
@@ -68,6 +72,18 @@ async def create_spares(run: JobRun) -> None:
         if refusal and all(each.reason != _SPARE_REFUSED for each in run.status.warnings):
             run.warn(_SPARE_REFUSED, f"The job runs with fewer spares than spec.spares. {refusal.message}")
     run.requeue((run.gang.spares_created_at or run.now) + SPARE_INTERVAL)
+
+
+def _stop_avoiding_released_nodes(run: JobRun) -> None:
+    """A pod's affinity is fixed, so a spare that fits nowhere goes first, and is then made again without that node."""
+    unplaced = [pod for pod in run.own_pods if pod.unschedulable and is_live_spare(run, pod)]
+    remaining = list_still_avoided(run.status, run.released, run.now)
+    if remaining == run.status.avoided_nodes:
+        run.requeue(run.now + SPARE_INTERVAL if unplaced and remaining else None)
+    elif unplaced:
+        run.pods_to_delete = unplaced
+    else:
+        run.update(avoided_nodes=remaining)
 
 
 def _render_spare(run: JobRun, suffix: str) -> Json:

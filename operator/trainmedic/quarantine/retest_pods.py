@@ -13,6 +13,8 @@ from trainmedic.memtest import BUS_ERROR_STATUS, MISMATCH_STATUS
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
 # Any other reason comes from the runtime or the kernel: OOMKilled, StartError, or Unknown after a reboot.
 _OWN_EXITS = (None, "Completed", "Error")
+# A shell or the dynamic linker exits so when it cannot find or start the program.
+_NOT_STARTED = (126, 127)
 _MAX_OUTPUT = 600
 _VERDICT = re.compile(r"(Passed|Failed|NotRun): (.*)", re.DOTALL)
 _PROGRESS = re.compile(rb"^Progress: (100|[0-9]{1,2})%$", re.MULTILINE)
@@ -65,7 +67,8 @@ def _judge(body: Json, test: str | None, states: list[Json], exits: list[Json]) 
     if disruption := _find_disruption(body, states):
         return RetestResult.NOT_RUN, disruption
     if failure:
-        return RetestResult.FAILED if test == NodeTest.CUSTOM else RetestResult.NOT_RUN, _describe_exit(failure)
+        is_verdict = test == NodeTest.CUSTOM and failure["exitCode"] not in _NOT_STARTED
+        return RetestResult.FAILED if is_verdict else RetestResult.NOT_RUN, _describe_exit(failure)
     if status.get("phase") == "Succeeded":
         return RetestResult.PASSED, " ".join(filter(None, map(_get_output, exits)))
     if status.get("phase") == "Failed":

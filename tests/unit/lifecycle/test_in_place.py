@@ -405,6 +405,19 @@ def test_a_spare_takes_a_lost_pod_s_rank_and_is_then_replaced():
     assert (driver.status.phase, [pod.name for pod in driver.spares]) == ("Running", ["job-worker-2-2"])
 
 
+def test_a_spare_that_fits_nowhere_gets_a_node_that_has_been_released():
+    driver = supervised(spares=1)
+    faulty = driver.workers[0].node
+    driver.full = set(driver.nodes) - {faulty}
+    driver.crash(ECC).wait()
+    assert [bool(pod.unschedulable) for pod in driver.spares] == [True]
+    driver.released[faulty] = driver.now
+    driver.wait().wait()
+
+    assert ([pod.node for pod in driver.spares], driver.status.avoided_nodes) == ([faulty], [])
+    assert runs(driver, 2)
+
+
 def test_a_spare_s_end_is_no_failure_and_spares_go_when_the_job_ends():
     driver = supervised(spares=1)
     driver.end_container(driver.spares[0], 137)

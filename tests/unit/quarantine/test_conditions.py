@@ -32,6 +32,7 @@ def with_condition(condition=BAD, **policy):
         ((*EKS, "NvidiaDoubleBitError", "detected XID-13 on the instance; double bit errors"), True),
         ((*EKS, "DCGMError", "cannot reach the host engine"), False),
         ((*EKS, "DCGMError", "detected XID-48 on the instance; cannot reach the host engine"), True),
+        ((*EKS, "DCGMHealthCode122", "issues in health check system with error code 122"), False),
         (("AcceleratedHardwareReady", "True", "NvidiaGPUIsReady"), False),
         (("AcceleratedHardwareReady", "Unknown"), False),
         ((*SENTINEL, "ErrorCode:119 GPU:0 PCI:0000:03:00 Recommended Action=COMPONENT_RESET;"), True),

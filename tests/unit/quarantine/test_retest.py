@@ -107,6 +107,7 @@ DISRUPTED = [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionB
         (exited(0, test="custom", conditions=DISRUPTED), "EvictionByEvictionAPI"),
         (exited(0, test="custom", deleting=True), "deleted"),
         (exited(1, output="ImportError"), "ImportError"),
+        (exited(127, output="sh: dcgmii: not found", test="custom"), "not found"),
         (exited(1, output="Traceback: ImportError", test="gpu"), "ImportError"),
         (exited(3, output="NotRun: The driver lists no GPU", test="gpu"), "lists no GPU"),
         (exited(137, reason="DeadlineExceeded"), "did not finish"),
