@@ -70,16 +70,24 @@ def mount_private_folders(plan: BootPlan, folder: Path) -> None:
 def supervise(plan: BootPlan) -> None:
     """Start the services and reap orphans. The node ends when any service does."""
     running = {}
-    for name, command in plan.services.items():
+
+    def start(name: str) -> None:
         with Path(plan.logs[name]).open("ab") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log)
+            process = subprocess.Popen(plan.services[name], stdout=log, stderr=log)
         running[process.pid] = name, process
+
+    for name in plan.services:
+        start(name)
         wait_for("containerd's socket", Path(CONTAINERD_SOCKET).exists)
-    while (pid := os.wait()[0]) not in running:
-        pass
-    name, _ = running[pid]
-    tail = Path(plan.logs[name]).read_text(errors="replace").splitlines()[-10:]
-    sys.exit("\n".join([*tail, f"{name} ended."]))
+    while True:
+        if (pid := os.wait()[0]) not in running:
+            continue
+        name, _ = running.pop(pid)
+        tail = Path(plan.logs[name]).read_text(errors="replace").splitlines()[-10:]
+        # After a power cut containerd listens before it has recovered its containers, and a kubelet then gives up.
+        if not (tail and "server is not initialized yet" in tail[-1]):
+            sys.exit("\n".join([*tail, f"{name} ended."]))
+        start(name)
 
 
 def main(plan_file: Path) -> None:

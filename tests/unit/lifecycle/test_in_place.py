@@ -412,7 +412,7 @@ def test_a_spare_that_fits_nowhere_gets_a_node_that_has_been_released():
     driver.crash(ECC).wait()
     assert [bool(pod.unschedulable) for pod in driver.spares] == [True]
     driver.released[faulty] = driver.now
-    driver.wait().wait()
+    driver.wait(60).wait(60)
 
     assert ([pod.node for pod in driver.spares], driver.status.avoided_nodes) == ([faulty], [])
     assert runs(driver, 2)
