@@ -42,7 +42,12 @@ def is_live_spare(run: JobRun, pod: Pod) -> bool:
     """A spare that is left from an earlier gang has been deleted before this one was recorded."""
     is_gone = pod.deleting or pod.is_terminal or any(each.exit and not each.init for each in pod.containers)
     is_unfit = pod.is_stranded or (pod.node and find_fault_of_node(run, pod))
-    return pod.is_spare and not (is_gone or is_unfit or run.find_replica(pod))
+    is_stuck = pod.unschedulable and _is_kept_off_free_node(run)  # A pod's affinity cannot be changed.
+    return pod.is_spare and not (is_gone or is_unfit or is_stuck or run.find_replica(pod))
+
+
+def _is_kept_off_free_node(run: JobRun) -> bool:
+    return list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes
 
 
 def render_missing_spares(run: JobRun) -> list[Json]:
@@ -62,7 +67,12 @@ async def create_spares(run: JobRun) -> None:
     gang = run.gang
     if not gang.spares or gang.generation != run.metadata.generation:
         return
-    _stop_avoiding_released_nodes(run)
+    if any(pod.is_spare and pod.unschedulable for pod in run.own_pods):
+        # The list stays until such a spare is gone, since a node's leaving it is what gets the spare replaced.
+        run.requeue(run.now + SPARE_INTERVAL if run.status.avoided_nodes else None)
+        if _is_kept_off_free_node(run):
+            return
+    run.update(avoided_nodes=list_still_avoided(run.status, run.released, run.now))
     if not (spares := render_missing_spares(run)):
         return
     if gang.spares_created_at is None or gang.spares_created_at + SPARE_INTERVAL <= run.now:
@@ -72,18 +82,6 @@ async def create_spares(run: JobRun) -> None:
         if refusal and all(each.reason != _SPARE_REFUSED for each in run.status.warnings):
             run.warn(_SPARE_REFUSED, f"The job runs with fewer spares than spec.spares. {refusal.message}")
     run.requeue((run.gang.spares_created_at or run.now) + SPARE_INTERVAL)
-
-
-def _stop_avoiding_released_nodes(run: JobRun) -> None:
-    """A pod's affinity is fixed, so a spare that fits nowhere goes first, and is then made again without that node."""
-    unplaced = [pod for pod in run.own_pods if pod.unschedulable and is_live_spare(run, pod)]
-    remaining = list_still_avoided(run.status, run.released, run.now)
-    if remaining == run.status.avoided_nodes:
-        run.requeue(run.now + SPARE_INTERVAL if unplaced and remaining else None)
-    elif unplaced:
-        run.pods_to_delete = unplaced
-    else:
-        run.update(avoided_nodes=remaining)
 
 
 def _render_spare(run: JobRun, suffix: str) -> Json:
