@@ -45,6 +45,8 @@ class GpuReading(Model):
 
 
 class NvmlReading(Model):
+    uptime: float = 0
+    """The monotonic clock showed this time just before the GPUs were read."""
     gpus: tuple[GpuReading, ...] = ()
     xids: tuple[tuple[Name, Count], ...] = ()
     """These are the events since the last reading, as (PCI address, code)."""

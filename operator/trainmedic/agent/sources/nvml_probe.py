@@ -150,7 +150,7 @@ def _watch(output: TextIO, interval: float, alarm_timeout: int) -> None:
             gpu.subscribe(events)
     xids: list[tuple[str, int]] = []
     while True:
-        _print_reading(output, rest | {"gpus": [gpu.read() for gpu in gpus], "xids": xids})
+        _print_reading(output, rest | {"uptime": time.monotonic(), "gpus": [gpu.read() for gpu in gpus], "xids": xids})
         signal.alarm(alarm_timeout)
         # The pause bounds what a storm of events can cost. A list with gaps is made again by the next child.
         if len(gpus) != count or not any(gpu.is_in_use() for gpu in gpus) or _is_input_closed(min(interval, 0.1)):

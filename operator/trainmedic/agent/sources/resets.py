@@ -67,6 +67,9 @@ class ResetEvidence:
         """Returns the UUIDs of the GPUs whose energy counter has started again since their last Xid."""
         restarted = set()
         for gpu in reading.gpus:
+            # A reading may arrive after an Xid that it was taken before, and a reset may lie between the two.
+            if reading.uptime <= self._last_xid_at.get(gpu.pci_address, 0):
+                continue
             if gpu.persistent is False:
                 self._energy.pop(gpu.pci_address, None)
             elif gpu.persistent and gpu.energy:

@@ -7,7 +7,10 @@ import time
 
 import pytest
 
+from tests.unit.agent.helpers import FIRST, gpu
 from trainmedic.agent.sources.journal import DeclaredReset, parse_entry
+from trainmedic.agent.sources.nvml import NvmlReading
+from trainmedic.agent.sources.resets import ResetEvidence
 
 UUID = "GPU-5f43e424-0902-4527-a5b1-59d717278440"
 # It prints /entries, and adds to /searches so that a test can count its runs.
@@ -65,6 +68,18 @@ def test_an_xid_that_comes_again_after_the_reset_keeps_the_fault(machine, faulty
     assert (read_again(machine, faulty).reasons, faulty.cleared) == (["FirmwareError"], [])
 
 
+@pytest.mark.parametrize(("first_read_at", "restarted"), [(9, set()), (11, {gpu().uuid})])
+def test_a_reading_that_was_taken_before_the_xid_is_no_baseline(first_read_at, restarted):
+    def read(uptime, energy):
+        return evidence.judge_reading(NvmlReading(uptime=uptime, gpus=[gpu(persistent=True, energy=energy)]))
+
+    evidence = ResetEvidence(0)
+    evidence.note_xid(FIRST, 10)
+    read(first_read_at, 10**9)
+
+    assert read(12, 5) == restarted
+
+
 @pytest.mark.parametrize(
     ("line", "is_cleared"),
     [
@@ -90,8 +105,8 @@ def test_a_declared_reset_clears_neither_a_permanent_fault_nor_one_that_nvml_sho
     machine.xid(120, index=1)
     machine.set_gpu(1, recovery_action=1)
     agent.until(lambda: any(len(each.symptoms) == 2 for each in agent.faults))
-    for gpu in machine.gpus:
-        machine.log(f"GPU reset executed: {gpu['uuid']}", facility=1)
+    for card in machine.gpus:
+        machine.log(f"GPU reset executed: {card['uuid']}", facility=1)
 
     assert (len(read_again(machine, agent).faults), agent.cleared) == (2, [])
 
