@@ -107,6 +107,7 @@ def new_node(admin):
         admin.apply({"apiVersion": "trainmedic.io/v1alpha1", "kind": "NodeHealth", "metadata": metadata})
         return name
 
+    admin("delete", "lease", "trainmedic-repairs", "--ignore-not-found")  # Earlier tests' nodes would trip the breaker.
     yield create
     admin("delete", "node", *names, "--ignore-not-found")
     admin("delete", *RETESTS, "--force")  # No kubelet will confirm that they have stopped.

@@ -64,7 +64,6 @@ def installed(admin, chart_kubeconfig, tmp_path):
             controller.stop()
             for each in rights:
                 admin("delete", each["kind"], each["metadata"]["name"])
-            admin("delete", "lease", "trainmedic-repairs", "--ignore-not-found")
         assert "Traceback" not in controller.log.read_text()
 
     return install
