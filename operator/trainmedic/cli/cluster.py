@@ -141,6 +141,14 @@ def run_on_cluster(
     return asyncio.run(run_session())
 
 
+def parse_wait(text: str) -> float:
+    """Returns the seconds of a verb's own --timeout, for which it waits for the controller."""
+    try:
+        return parse_duration(text).total_seconds()
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
 def _parse_timeout(text: str) -> float | None:
     """As in kubectl, a bare number is seconds, and 0 sets no limit."""
     try:

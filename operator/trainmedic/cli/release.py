@@ -11,7 +11,6 @@ import click
 
 from trainmedic.api.core import Node, read_node
 from trainmedic.api.node_health import NodeHealthStatus
-from trainmedic.api.units import parse_duration
 from trainmedic.cli.cluster import (
     NODE_KINDS,
     ClusterFlags,
@@ -19,6 +18,7 @@ from trainmedic.cli.cluster import (
     complete_nodes,
     find_node,
     find_node_health,
+    parse_wait,
     run_on_cluster,
     strip_kind,
 )
@@ -52,10 +52,7 @@ class ReleaseResult:
 @output_option
 @cluster_options
 def command(node: str, timeout: str, output: str, flags: ClusterFlags) -> int:
-    try:
-        seconds = parse_duration(timeout).total_seconds()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    seconds = parse_wait(timeout)
     name = strip_kind(node, NODE_KINDS)
     result = run_on_cluster(flags, "NodeHealth", lambda cluster: _release(cluster.client, name, seconds, flags))
     if output == "json":

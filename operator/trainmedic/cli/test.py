@@ -17,7 +17,6 @@ from trainmedic.api.node_health import (
     RetestRequest,
     RetestResult,
 )
-from trainmedic.api.units import parse_duration
 from trainmedic.cli.cluster import (
     NODE_KINDS,
     ClusterFlags,
@@ -25,6 +24,7 @@ from trainmedic.cli.cluster import (
     complete_nodes,
     find_node,
     find_node_health,
+    parse_wait,
     run_on_cluster,
     strip_kind,
 )
@@ -54,10 +54,7 @@ _EXIT_STATUSES = {RetestResult.PASSED: 0, RetestResult.FAILED: 1, RetestResult.N
 @output_option
 @cluster_options
 def command(node: str, only: str | None, timeout: str, output: str, flags: ClusterFlags) -> int:
-    try:
-        seconds = parse_duration(timeout).total_seconds()
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    seconds = parse_wait(timeout)
     name, hardware = strip_kind(node, NODE_KINDS), [Hardware(only)] if only else []
     try:
         records, status, problem = run_on_cluster(

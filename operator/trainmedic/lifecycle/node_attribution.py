@@ -31,6 +31,11 @@ _MISREAD_ADVICE = (
 )
 
 
+def is_kept_off_free_node(run: JobRun) -> bool:
+    """Says whether the status still lists a node whose avoidance has expired, or that has been released."""
+    return list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes
+
+
 def expire_avoided_nodes(run: JobRun) -> None:
     remaining = list_still_avoided(run.status, run.released, run.now)
     run.has_freed_node = remaining != run.status.avoided_nodes

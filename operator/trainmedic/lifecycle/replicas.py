@@ -5,9 +5,9 @@ from datetime import timedelta
 from trainmedic.api.base import Json
 from trainmedic.api.constants import WORKER
 from trainmedic.api.core import Pod, ReplicaId
-from trainmedic.healing.node_avoidance import list_still_avoided
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.kept_pods import find_fault_of_node
+from trainmedic.lifecycle.node_attribution import expire_avoided_nodes, is_kept_off_free_node
 from trainmedic.lifecycle.orders import build_first_task, build_run_order, build_spare_order
 from trainmedic.manifests.checkpoint_pods import render_sidecar
 from trainmedic.manifests.names import make_suffix, name_pod
@@ -42,12 +42,8 @@ def is_live_spare(run: JobRun, pod: Pod) -> bool:
     """A spare that is left from an earlier gang has been deleted before this one was recorded."""
     is_gone = pod.deleting or pod.is_terminal or any(each.exit and not each.init for each in pod.containers)
     is_unfit = pod.is_stranded or (pod.node and find_fault_of_node(run, pod))
-    is_stuck = pod.unschedulable and _is_kept_off_free_node(run)  # A pod's affinity cannot be changed.
+    is_stuck = pod.unschedulable and is_kept_off_free_node(run)  # A pod's affinity cannot be changed.
     return pod.is_spare and not (is_gone or is_unfit or is_stuck or run.find_replica(pod))
-
-
-def _is_kept_off_free_node(run: JobRun) -> bool:
-    return list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes
 
 
 def render_missing_spares(run: JobRun) -> list[Json]:
@@ -70,9 +66,9 @@ async def create_spares(run: JobRun) -> None:
     if any(pod.is_spare and pod.unschedulable for pod in run.own_pods):
         # The list stays until such a spare is gone, since a node's leaving it is what gets the spare replaced.
         run.requeue(run.now + SPARE_INTERVAL if run.status.avoided_nodes else None)
-        if _is_kept_off_free_node(run):
+        if is_kept_off_free_node(run):
             return
-    run.update(avoided_nodes=list_still_avoided(run.status, run.released, run.now))
+    expire_avoided_nodes(run)
     if not (spares := render_missing_spares(run)):
         return
     if gang.spares_created_at is None or gang.spares_created_at + SPARE_INTERVAL <= run.now:

@@ -15,6 +15,7 @@ from trainmedic.api.base import Model
 from trainmedic.api.constants import HARDWARE_CLASSES, FailureClass
 from trainmedic.api.core import Node, NodeCondition
 from trainmedic.api.node_health import Fault
+from trainmedic.healing.capacity import count_withdrawn_gpus
 from trainmedic.util.text import sanitize
 
 _MAX_MESSAGE = 300
@@ -89,6 +90,6 @@ def _is_evidence(condition: NodeCondition, rule: ConditionRule, settings: Condit
 
 def describe_withdrawn_gpus(node: Node) -> str:
     for name, capacity in node.capacity.items():
-        if name.endswith("/gpu") and (offered := node.allocatable.get(name, 0)) < capacity:
-            return f"The device plugin offers {offered} of the node's {capacity} {name}"
+        if name.endswith("/gpu") and (withdrawn := count_withdrawn_gpus(node, name)):
+            return f"The device plugin offers {capacity - withdrawn} of the node's {capacity} {name}"
     return ""

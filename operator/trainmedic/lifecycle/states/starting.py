@@ -21,7 +21,6 @@ from trainmedic.api.pod_template import Resources, Template
 from trainmedic.api.recovery import Recovery
 from trainmedic.api.units import parse_quantity
 from trainmedic.healing.capacity import count_places, list_eligible_nodes
-from trainmedic.healing.node_avoidance import list_still_avoided
 from trainmedic.lifecycle.context import JobRun
 from trainmedic.lifecycle.gang import find_pending_reason, requeue_for_pending
 from trainmedic.lifecycle.kept_pods import (
@@ -29,6 +28,7 @@ from trainmedic.lifecycle.kept_pods import (
     RESTARTS_IN_PLACE,
     SUPERVISOR_LEFT_OUT,
 )
+from trainmedic.lifecycle.node_attribution import is_kept_off_free_node
 from trainmedic.lifecycle.orders import is_told, order_to_hold, order_to_run
 from trainmedic.lifecycle.ports import OVER_POD_COUNT, Refusal
 from trainmedic.lifecycle.replicas import WITH_SIDECAR, render_missing_spares, render_own_sidecar, render_replica
@@ -80,7 +80,7 @@ async def wait_for_start(run: JobRun) -> None:
         _withdraw_for_obstacle(run, obstacle)
     elif deaf := next((pod for pod in unstarted if _is_overdue_to_answer(run, pod)), None):
         withdraw(run, f"The supervisor of {deaf.name} does not answer")
-    elif unplaced and list_still_avoided(run.status, run.released, run.now) != run.status.avoided_nodes:
+    elif unplaced and is_kept_off_free_node(run):
         withdraw(run, "A node that its pods keep off may be used again")
     elif run.metadata.generation != run.gang.generation and (pending or untold):
         withdraw(run, "It could not start, and the spec has been edited")
