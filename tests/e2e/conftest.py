@@ -18,6 +18,7 @@ from tests.e2e.training import final_weights, start
 from tests.jobs import classes, tainted
 from tests.reads import read_json
 from trainmedic.api.node_health import NodeHealthStatus
+from trainmedic.controller.node_repairs import RECORD_NAME
 from trainmedic.kube import paths
 
 
@@ -74,6 +75,9 @@ def kubectl(cluster_under_test, common, request):
     alone = request.node.get_closest_marker("whole_cluster")
     with locked(common / "nodes", fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
         kubectl = cluster_under_test.create_namespace()
+        if alone:
+            # The breaker would otherwise count the repairs that earlier tests caused.
+            kubectl.within("trainmedic")("delete", "lease", RECORD_NAME, "--ignore-not-found")
         yield kubectl
         log = kubectl.within("trainmedic")("logs", "deployment/trainmedic")
         print(*[line for line in log.splitlines() if alone or kubectl.namespace in line][-60:], sep="\n")

@@ -47,7 +47,6 @@ def machines(fleet, kubectl):
     eventually(lambda: all(count_gpus(kubectl, node) == "2" and is_settled(kubectl, node) for node in NODES))
     yield fleet[0]
     clear_faults(kubectl, fleet[0])
-    kubectl.within("trainmedic")("delete", "lease", "trainmedic-repairs", "--ignore-not-found")
 
 
 @pytest.fixture
