@@ -9,14 +9,14 @@ def keep_trainer_output(log: bytes) -> tuple[bytes, bool]:
     """Also says whether an attempt starts in it. The other lines are emptied, so that each keeps its number."""
     if _PREFIX not in log:
         return log, False
-    lines, has_start = log.split(b"\n"), False
+    lines, has_start = log.splitlines(keepends=True), False
     for position in reversed(range(len(lines))):
         is_ours = _PREFIX in lines[position]
         if is_ours and (report := parse_report(lines[position])):
             has_start = has_start or report.is_start
         if is_ours or has_start:
-            lines[position] = b""
-    return b"\n".join(lines), has_start
+            lines[position] = b"\n" * lines[position].endswith(b"\n")
+    return b"".join(lines), has_start
 
 
 def cut_start_of_attempt(log: bytes, attempt: int) -> bytes:

@@ -51,3 +51,14 @@ def test_only_the_last_attempt_of_a_log_is_diagnosed_and_lines_keep_their_number
 
     assert (silent.failure_class, silent.hypothesis.evidence, silent.tail.strip()) == ("Unknown", "Exit code 1", "")
     assert failed.hypothesis.line == filler + 4
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_the_last_attempt_is_found_whatever_ends_the_lines(line_end):
+    log = f"RuntimeError: CUDA error: uncorrectable ECC error encountered\n{STOP}{START}MemoryError\n{STOP}"
+    clean, saved = (
+        LogClassifier().classify([each.encode()], Termination(exit_code=1))
+        for each in (log, log.replace("\n", line_end))
+    )
+
+    assert saved.failure_class == clean.failure_class == "HostOutOfMemory"
