@@ -29,6 +29,7 @@ MAY_BE_EMPTY = {
     "Stalled or straggling",
     "Most GPU-hours lost",
     "Accused nodes",
+    "Repairs",
     "Confirmed faults and re-tests",
     "New Xids",
     "ECC errors",
