@@ -13,11 +13,11 @@ from pathlib import PurePosixPath
 from trainmedic.api.base import Json
 from trainmedic.api.constants import HELPER_LABEL, SIDECAR
 from trainmedic.api.pod_template import Template
-from trainmedic.api.trainingjob import TrainingJob
+from trainmedic.api.trainingjob import CheckpointSpec, TrainingJob
 from trainmedic.manifests.environment import escape_references
 from trainmedic.manifests.names import render_owned_metadata
 from trainmedic.manifests.placement import PlacementSettings, exclude_nodes, leave_pool
-from trainmedic.manifests.store_access import add_pod_access, render_container_access
+from trainmedic.manifests.store_access import IDENTITY_ANNOTATIONS, add_pod_access, render_container_access
 from trainmedic.manifests.volumes import (
     find_checkpoint_mounts,
     is_url,
@@ -43,7 +43,9 @@ _FROM_POD = (
     "imagePullSecrets",
 )
 _FROM_TRAINER = ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccompProfile")
-_NOT_FOR_HELPERS = re.compile(r"(trainmedic\.io|x-k8s\.io|volcano\.sh|istio\.io)/")
+_NOT_FOR_HELPERS = re.compile(
+    r"(trainmedic\.io|x-k8s\.io|volcano\.sh|istio\.io|batch\.kubernetes\.io|kubeflow\.org)/|^(job-name|controller-uid)$"
+)
 
 
 class HelperTask(StrEnum):
@@ -103,10 +105,9 @@ def render_helper_pod(
     if node:
         spec["nodeName"] = node
     exclude_nodes(spec, avoided_nodes, placement)
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": _render_metadata(job, template, name, task), "spec": spec}
     if is_url(job.spec.checkpoint.path):
-        add_pod_access(pod, template)
-    return pod
+        add_pod_access(spec, template)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _render_metadata(job, template, name, task), "spec": spec}
 
 
 def render_user_lookup(template: Template, settings: HelperSettings) -> Json:
@@ -161,14 +162,29 @@ def list_attempt_arguments(job: TrainingJob) -> list[str]:
     return arguments
 
 
+def select_helper_metadata(labels: Json, annotations: Json, checkpoint: CheckpointSpec) -> Json:
+    """Returns what a helper takes from its template's metadata.
+
+    Policies and workload identities may require the labels, but a helper is no part of a gang, a queue or a mesh.
+    """
+    return {
+        "labels": {key: value for key, value in labels.items() if not _NOT_FOR_HELPERS.search(key)},
+        "annotations": {
+            key: value
+            for key, value in annotations.items()
+            if key.startswith("gke-gcsfuse/") or (is_url(checkpoint.path) and IDENTITY_ANNOTATIONS.search(key))
+        },
+    }
+
+
 def _render_metadata(job: TrainingJob, template: Template, name: str, task: HelperTask) -> Json:
-    """A helper has the template's labels, which policies may require, but is no part of a gang, a queue or a mesh."""
-    labels = {key: value for key, value in template.metadata.labels.items() if not _NOT_FOR_HELPERS.search(key)}
-    for_volumes = {key: value for key, value in template.metadata.annotations.items() if key.startswith("gke-gcsfuse/")}
+    assert job.spec.checkpoint is not None
+    taken = select_helper_metadata(template.metadata.labels, template.metadata.annotations, job.spec.checkpoint)
     metadata = render_owned_metadata(
-        job.metadata, name, labels | {HELPER_LABEL: task, "sidecar.istio.io/inject": "false"}
+        job.metadata, name, taken["labels"] | {HELPER_LABEL: task, "sidecar.istio.io/inject": "false"}
     )
-    return metadata | {"annotations": metadata.get("annotations", {}) | for_volumes | {"linkerd.io/inject": "disabled"}}
+    annotations = metadata.get("annotations", {}) | taken["annotations"] | {"linkerd.io/inject": "disabled"}
+    return metadata | {"annotations": annotations}
 
 
 def _mount_beneath_root(mount: Json, writes: bool) -> Json:

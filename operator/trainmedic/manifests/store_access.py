@@ -11,7 +11,7 @@ from trainmedic.api.pod_template import Template
 from trainmedic.supervisor.launch import list_references
 
 _VARIABLES = re.compile(r"AWS_|AZURE_|GOOGLE_|IDENTITY_|SSL_CERT_|(?i:(https?|all|no)_proxy$)")
-_ANNOTATIONS = re.compile(r"amazonaws\.com/|azure\.workload\.identity/|gke\.io/")
+IDENTITY_ANNOTATIONS = re.compile(r"amazonaws\.com/|azure\.workload\.identity/|gke\.io/")
 _POD_FIELDS = ("hostAliases", "dnsPolicy", "dnsConfig", "hostNetwork")
 _CREDENTIAL_VOLUMES = ("secret", "projected", "configMap")
 # What `envFrom` sets for the trainer's programs must not reach ours.
@@ -58,11 +58,9 @@ def _list_mounts(template: Template, values: list[str]) -> list[Json]:
     return mounts
 
 
-def add_pod_access(pod: Json, template: Template) -> None:
-    """A helper has the trainer's service account and labels already, by which most workload identities go."""
+def add_pod_access(spec: Json, template: Template) -> None:
+    """A helper has the trainer's service account and metadata already, by which workload identities go."""
     written = template.source["spec"]
-    pod["spec"] |= {key: written[key] for key in _POD_FIELDS if key in written}
+    spec |= {key: written[key] for key in _POD_FIELDS if key in written}
     if written.get("hostNetwork"):
-        pod["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
-    annotations = template.metadata.annotations
-    pod["metadata"]["annotations"] |= {key: value for key, value in annotations.items() if _ANNOTATIONS.search(key)}
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")

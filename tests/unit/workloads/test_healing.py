@@ -311,6 +311,23 @@ def test_what_the_owner_restarted_while_there_was_no_controller_is_not_stopped()
     assert (owner.change_controller().wait(60).training, owner.lost) == ([None, 1], 1)
 
 
+def test_a_helper_has_the_labels_that_give_access_and_none_by_which_the_owner_finds_its_pods():
+    access, mounting = {"azure.workload.identity/use": "true", "team": "nlp"}, {"gke-gcsfuse/volumes": "true"}
+    owners = dict.fromkeys(("job-name", "controller-uid", "batch.kubernetes.io/controller-uid"), "train")
+    pod = template(annotations=SAVING | mounting | {"example.com/note": "x"})
+    pod["metadata"]["labels"] |= access | owners
+    owner, helpers = Healed(indexed(pod=pod)), []
+    owner.choices, play = Choices(has_sidecar=False), owner._play_helper
+    owner._play_helper = lambda name: (helpers.append(owner.pods[name]["metadata"]), play(name))
+
+    assert owner.settle().training == [1, 1]
+    labels, annotations = helpers[0]["labels"], helpers[0]["annotations"]
+    assert access.items() <= labels.items()
+    assert mounting.items() <= annotations.items()
+    assert not labels.keys() & {*owners, workloads.LABEL}
+    assert "example.com/note" not in annotations
+
+
 @pytest.mark.parametrize("trouble", ["helper", "folder"])
 def test_a_workload_whose_checkpoints_cannot_be_verified_is_not_held_for_ever(trouble):
     owner = Healed(indexed(pod=template(annotations=SAVING)))

@@ -16,9 +16,10 @@ from trainmedic.api.constants import (
 )
 from trainmedic.api.pod_template import SpecError, Template
 from trainmedic.api.trainingjob import CheckpointSpec, HealingMode, HealingSpec
-from trainmedic.api.watchedjob import MAX_REPLICAS, HealingPlan, WatchedJobSpec, build_healed_spec
+from trainmedic.api.watchedjob import MAX_REPLICAS, HealingPlan, WatchedJobSpec, WatchedRole, build_healed_spec
 from trainmedic.healing.remembering import name_record
 from trainmedic.lifecycle.states.validating import read_valid_templates
+from trainmedic.manifests.checkpoint_pods import select_helper_metadata
 from trainmedic.manifests.supervisor import find_obstacle
 from trainmedic.workloads.healing.gangs import CannotHeal, Gang, read_gang
 from trainmedic.workloads.kinds import Kind
@@ -62,6 +63,8 @@ def add_plan(watched: WatchedJobSpec, sources: Sources, job_defaults: Json) -> t
         for field in ("annotations", "labels")
     )
     settings = _read_settings(annotations, job_defaults)
+    if settings.checkpoint:
+        ordered[0] = _add_helper_metadata(ordered[0], metadata[ordered[0].name], settings.checkpoint)
     plan = HealingPlan(
         replicas={role.name: gang.replicas[role.name] for role in ordered},
         deciding_role=gang.deciding_role if len(ordered) > 1 else None,
@@ -76,6 +79,12 @@ def add_plan(watched: WatchedJobSpec, sources: Sources, job_defaults: Json) -> t
     if settings.checkpoint and settings.checkpoint.resume_args:
         plan = plan.replace(resume_args=_assign_resume_args(settings.checkpoint, templates, metadata))
     return planned.replace(plan=plan), gang
+
+
+def _add_helper_metadata(workers: WatchedRole, metadata: Json, checkpoint: CheckpointSpec) -> WatchedRole:
+    """The rest of the metadata is left out, since any change to the record's spec counts as an edit of the job."""
+    taken = select_helper_metadata(as_map(metadata.get("labels")), as_map(metadata.get("annotations")), checkpoint)
+    return workers.replace(template=workers.template | {"metadata": taken})
 
 
 def _assign_resume_args(
