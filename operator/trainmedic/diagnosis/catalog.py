@@ -190,7 +190,8 @@ ADVICE = {
     "checkpoint with a lower learning rate, gradient clipping or bf16, and check the data around that step.",
     FailureClass.DISK_FULL: "A disk or a quota is full. Free space or grow the volume, keep fewer checkpoints, and "
     "point caches and TMPDIR at a volume with room.",
-    FailureClass.PREEMPTED: "The job was stopped from outside. Resume it from its last checkpoint.",
+    FailureClass.PREEMPTED: "The job was stopped from outside, as by a preemption or a scheduler's time limit. "
+    "Resume it from its last checkpoint.",
     FailureClass.NODE_LOST: "The node went away. Resume the job on another one.",
     FailureClass.USER_ERROR: "This is an error in the program, its settings or its data, and a restart will repeat "
     "it. Fix what the evidence line names.",
