@@ -12,6 +12,7 @@ from benchmarks.rig.clusters import add_namespace, administrator, api_only, end_
 from benchmarks.rig.figures import Bar, Figures, Panel, Size, require, table, target
 from benchmarks.rig.nodes import add_node
 from benchmarks.rig.process import Controller, control_plane_cpu_seconds, running_controller
+from benchmarks.rig.supervisors import Supervisors
 from benchmarks.rig.watching import in_background, name_of, uptime, watching
 from hack.localcluster import Cluster
 from trainmedic.api.base import Json
@@ -93,14 +94,20 @@ async def burst(
     # The slow jobs fail first, so that they are the ones that take the controller's workers.
     slow = set(names[: scenario.slow_jobs])
     culprits = sorted((pod for pod in pods if pod["metadata"]["labels"][INDEX_LABEL] == "0"), key=name_of)
+    supervisors = Supervisors(logs, controller.notify_port)
+    await for_each(pods, partial(supervisors.start, attempt=1))
     logs.failed = set(map(name_of, culprits))
     logs.delays = {name_of(pod): partial(asyncio.sleep, scenario.delay) for pod in pods if jobs.job_of(pod) in slow}
     await controller.process.quiet()
     async with (
         watching(client, paths.core(namespace, "pods")) as watch,
         watching(client, jobs.jobs_in(namespace)) as statuses,
-        in_background(partial(kubelet.confirm_deletions, client, watch)),
+        in_background(partial(kubelet.confirm_deletions, client, watch), partial(supervisors.obey, watch)),
     ):
+
+        async def fail(pod: Json) -> None:
+            """A report in a slow log could not be read in time, so there the whole container exits."""
+            await (kubelet.end(client, pod, 1) if jobs.job_of(pod) in slow else supervisors.stop(pod, 1))
 
         async def incidents(among: set[str]) -> list[float]:
             found = await statuses.first(
@@ -111,7 +118,7 @@ async def burst(
             return [each.time - began for each in found]
 
         began, kubernetes_cpu, own_cpu = uptime(), control_plane_cpu_seconds(cluster), controller.process.cpu_seconds()
-        await for_each(culprits, lambda pod: kubelet.end(client, pod, 1))
+        await asyncio.gather(*map(fail, culprits))
         diagnosed = Diagnosed(
             await incidents(set(names) - slow),
             kubernetes_cpu=control_plane_cpu_seconds(cluster) - kubernetes_cpu,

@@ -29,7 +29,9 @@ class Supervisors:
     async def obey(self, pods: Watch) -> None:
         async with asyncio.TaskGroup() as tasks:
             async for _, pod, _ in pods.replay():
-                order, last = order_of(pod), self._last[name_of(pod)]
+                if (last := self._last.get(name_of(pod))) is None:
+                    continue  # It is a new pod, which no kubelet will start.
+                order = order_of(pod)
                 if order.action is Action.HOLD and not last.holds:
                     tasks.create_task(self.stop(pod, 143))
                 elif order.action is Action.RUN and order.attempt > last.attempt:

@@ -27,7 +27,7 @@ from trainmedic.controller.pod_admission import PodAdmission
 from trainmedic.controller.pod_logs import LOGS_AT_ONCE, LogReader
 from trainmedic.controller.remedy_records import expire_records
 from trainmedic.controller.sidecar_reports import POLLS_AT_ONCE, poll_sidecars
-from trainmedic.controller.supervisor_reports import REPORTS_AT_ONCE, SupervisorReports
+from trainmedic.controller.supervisor_reports import REPORT_CONNECTIONS, SupervisorReports
 from trainmedic.controller.webhook import MAX_REQUEST_BYTES, Webhook
 from trainmedic.controller.workload_cache import WorkloadCache
 from trainmedic.controller.workload_controller import WorkloadReconciler
@@ -51,7 +51,7 @@ from trainmedic.workloads.kinds import KindTable
 
 JOB_WORKERS = 16
 WORKLOAD_WORKERS = 8
-LOG_CONNECTIONS = LOGS_AT_ONCE + POLLS_AT_ONCE + REPORTS_AT_ONCE
+LOG_CONNECTIONS = LOGS_AT_ONCE + POLLS_AT_ONCE + REPORT_CONNECTIONS
 FORBIDDEN_NAMESPACE_POLL_SECONDS = 30
 LEASE_NAME = "trainmedic"
 RESOLVE_DELAYS, RESOLVE_TIMEOUT = (0, 1, 2), 2

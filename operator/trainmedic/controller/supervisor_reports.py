@@ -11,6 +11,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 
@@ -22,7 +23,10 @@ from trainmedic.supervisor.messages import Action, Report, TaskReport, TrainerSt
 from trainmedic.supervisor.notifier import HEARTBEAT_SECONDS, NOT_IN_LOG, NOT_LEADER, READ
 
 READ_TIMEOUT = 5
-REPORTS_AT_ONCE = 32
+# A read that hangs, as on a dead node, takes only a connection and one of its own job's turns, and delays no other job.
+REPORT_CONNECTIONS, GANG_REPORTS_AT_ONCE = 256, 32
+# This limit bounds memory, so it counts only the reads whose logs have begun to arrive.
+ARRIVING_AT_ONCE = 32
 POLL_INTERVAL, UNHEARD_POLL_INTERVAL = 1.0, 5.0
 # However many pods cannot call, the API server gets no more than this many reads a second for them.
 MAX_UNHEARD_POLLS = 10
@@ -48,7 +52,8 @@ class SupervisorReports:
         self.is_leading = False
         self._client, self._cache = client, cache
         self._contacts: dict[str, _Contact] = {}
-        self._turn = asyncio.Semaphore(REPORTS_AT_ONCE)
+        self._connections, self._arriving = asyncio.Semaphore(REPORT_CONNECTIONS), asyncio.Semaphore(ARRIVING_AT_ONCE)
+        self._turns: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
     @property
     def routes(self) -> list[web.RouteDef]:
@@ -65,7 +70,7 @@ class SupervisorReports:
 
     async def read_task_report(self, namespace: str, pod: Pod, container: str) -> TaskReport | None:
         """A helper's own few lines may follow the report that it has begun."""
-        for line in reversed((await self._read_tail(namespace, pod.name, container, 200) or b"").splitlines()):
+        for line in reversed((await self._read_tail(namespace, pod, container, 200) or b"").splitlines()):
             with contextlib.suppress(ValueError):
                 return TaskReport.decode(line)
         return None
@@ -133,7 +138,7 @@ class SupervisorReports:
 
     async def _read(self, namespace: str, pod: Pod, lines: int = _TAIL_LINES) -> Report | None:
         known = self._cache.supervisor_reports.get(pod.uid)
-        tail = await self._read_tail(namespace, pod.name, pod.supervised_container, lines)
+        tail = await self._read_tail(namespace, pod, pod.supervised_container, lines)
         self._get_contact(pod.uid).read = time.monotonic()
         if report := (find_last_report(tail) or _infer_report(pod, tail)) if tail else None:
             self._cache.upsert_supervisor_report(pod, report)
@@ -141,18 +146,21 @@ class SupervisorReports:
                 self._cache.forget_silence(pod, known)
         return report
 
-    async def _read_tail(self, namespace: str, pod: str, container: str, lines: int) -> bytes | None:
-        path = f"{paths.pods(namespace)}/{pod}/log"
+    async def _read_tail(self, namespace: str, pod: Pod, container: str, lines: int) -> bytes | None:
+        path, job = f"{paths.pods(namespace)}/{pod.name}/log", self._cache.job_of_pod.get(pod.uid, pod.owner_uid)
         query = {"container": container, "tailLines": str(lines), "limitBytes": str(_TAIL_BYTES)}
         try:
             async with (
-                self._turn,
+                self._turns.setdefault(job, asyncio.Semaphore(GANG_REPORTS_AT_ONCE)),
+                self._connections,
                 asyncio.timeout(READ_TIMEOUT),
                 contextlib.aclosing(self._client.stream(path, query)) as stream,
             ):
-                return b"".join([chunk async for chunk in stream])
+                first = await anext(stream, b"")
+                async with self._arriving:
+                    return first + b"".join([chunk async for chunk in stream])
         except API_FAILURES as error:
-            log.debug("No report from %s/%s: %r", namespace, pod, error)
+            log.debug("No report from %s/%s: %r", namespace, pod.name, error)
             return None
 
 
