@@ -121,7 +121,7 @@ async def at_default_limit(cluster: Cluster, size: Size, times: Times) -> None:
     async with administrator(cluster) as client, kubelet.serving_logs(cluster) as logs:
         await add_node(client, NODE, logs.port)
         async with in_background(partial(renew_leases, client, [NODE])), running_controller(cluster) as controller:
-            await controller.caught_up(0)
+            await controller.settled()
             for run in range(size.runs):
                 times[JOB].append(await indexed_job(client, f"job-{run}", size.gang))
                 times[BARE].append(await bare_client(client, f"bare-{run}", size.gang))

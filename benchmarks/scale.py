@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from benchmarks.rig import jobs, kubelet
 from benchmarks.rig.clusters import administrator, api_only, end_controller_manager
@@ -15,19 +16,21 @@ from benchmarks.rig.kopf_alone import LISTED
 from benchmarks.rig.nodes import add_node
 from benchmarks.rig.process import Process, python_module, running_controller
 from benchmarks.rig.requests import requests_so_far, start_counting
-from benchmarks.rig.watching import PATIENCE_SECONDS, name_of, watching
+from benchmarks.rig.supervisors import Supervisors
+from benchmarks.rig.watching import PATIENCE_SECONDS, in_background, name_of, watching
 from hack.localcluster import Cluster
 from hack.localcluster.commands import say
 from trainmedic.api.base import Json
 from trainmedic.kube import paths
 from trainmedic.kube.client import Client, for_each
+from trainmedic.lifecycle.states.running import LOG_CHECK_INTERVAL
 
 TARGET_MEBIBYTES = 150
 GROWTH = 10
 # In proportion, with room for noise.
 MOST_GROWTH = 12
-# Longer than the 30 s between rounds of the controller's periodic work.
-IDLE_SECONDS = 35
+# The controller looks at each running job once in this time.
+IDLE_SECONDS = LOG_CHECK_INTERVAL.seconds
 
 
 @dataclass(frozen=True)
@@ -66,21 +69,23 @@ async def kopf_alone(cluster: Cluster, client: Client, objects: int) -> Cost:
         return Cost(process.mebibytes(peak=True), process.mebibytes(), start)
 
 
-async def trainmedic(cluster: Cluster, client: Client, logs: kubelet.Logs, count: int, *, last: bool) -> Cost:
-    logs.asked.clear()
+async def trainmedic(cluster: Cluster, fleet: Fleet, logs: kubelet.Logs, count: int, *, last: bool) -> Cost:
+    logs.sidecars_asked.clear()
+    client = fleet.client
     before = await requests_so_far(client)
     async with running_controller(cluster) as controller, watching(client, paths.ALL_JOBS) as watch:
-        process = controller.process
+        process, supervisors = controller.process, Supervisors(logs, controller.notify_port)
         seconds = await controller.caught_up(count) - process.started
-        cpu_seconds = process.cpu_seconds()
-        # What a sidecar first says is news to a new controller, so idleness begins after that.
-        await until(process, "every sidecar to be read", lambda: len(logs.asked) >= count)
-        await controller.caught_up(count)
-        start = Phase(seconds, cpu_seconds, await requests_so_far(client) - before)
+        start = Phase(seconds, process.cpu_seconds(), await requests_so_far(client) - before)
         say(f"Caught up: {start}. Peak RSS so far: {process.mebibytes(peak=True):.0f} MiB.")
-        before, cpu_before = await requests_so_far(client), process.cpu_seconds()
-        await asyncio.sleep(IDLE_SECONDS)
-        idle = Phase(IDLE_SECONDS, process.cpu_seconds() - cpu_before, await requests_so_far(client) - before)
+        # What a supervisor or a sidecar first says is news to a new controller, so idleness begins after that.
+        await for_each(fleet.uids, supervisors.call)
+        async with in_background(partial(supervisors.keep_calling, fleet.uids)):
+            await until(process, "every sidecar to be read", lambda: len(logs.sidecars_asked) >= count)
+            await controller.caught_up(count)
+            before, cpu_before = await requests_so_far(client), process.cpu_seconds()
+            await asyncio.sleep(IDLE_SECONDS)
+            idle = Phase(IDLE_SECONDS, process.cpu_seconds() - cpu_before, await requests_so_far(client) - before)
         cost = Cost(process.mebibytes(peak=True), process.mebibytes(), start, idle)
         require(idle.requests["lease"], "the API server counted no renewal of the Lease, so it may miss other writes")
         disturbed = {name_of(each.body) for each in watch.sightings if not jobs.is_running(each.body)}
@@ -108,12 +113,12 @@ async def measure(cluster: Cluster, most: int) -> Figures:
         await fleet.add_unrelated_pods(unrelated)
         await fleet.add_jobs(range(few))
         say("Measuring the controller.")
-        small = await trainmedic(cluster, client, logs, few, last=False)
+        small = await trainmedic(cluster, fleet, logs, few, last=False)
         say(f"Adding {most - few:,} jobs.")
         await fleet.add_jobs(range(few, most))
         say("Measuring kopf alone, and then the controller.")
         baseline = await kopf_alone(cluster, client, most * (1 + REPLICAS) + 2 * len(nodes))
-        large = await trainmedic(cluster, client, logs, most, last=True)
+        large = await trainmedic(cluster, fleet, logs, most, last=True)
         pod_bytes = len(json.dumps(await pod_of(client, 0), separators=(",", ":")))
     setting = (
         f"Each job has {REPLICAS} pods of {pod_bytes / 1000:.1f} kB. "
@@ -152,15 +157,17 @@ def rows(baseline: Cost, small: Cost, large: Cost) -> list[list[str]]:
         row("Steady RSS, MiB", ".1f", *(cost.steady for cost in costs)),
         in_proportion("Start to caught up, s", ".1f", *(phase.seconds for phase in starts)),
         in_proportion("… CPU, s", ".1f", *(phase.cpu_seconds for phase in starts)),
-        in_proportion("Requests until idle, Lease and logs aside", ",", *map(one_off_requests, starts)),
+        in_proportion("… requests, Lease and logs aside", ",", *map(one_off_requests, starts)),
         *(
             row(f"… of which {kind}s", ",", *(each.requests[kind] for each in starts))
             for kind in ("get", "list", "write")
         ),
         in_proportion(f"{window}: CPU, s", ".2f", None, *(phase.cpu_seconds for phase in idle)),
         in_proportion("… requests", ",", None, *(phase.requests.total() for phase in idle)),
-        row("… of which sidecars' logs", ",", None, *(phase.requests["log"] for phase in idle)),
-        row("… of which lists", ",", None, *(phase.requests["list"] for phase in idle)),
+        *(
+            row(f"… of which {kind}s", ",", None, *(phase.requests[kind] for phase in idle))
+            for kind in ("log", "get", "list")
+        ),
         row("… of which for the Lease", ",", None, *(phase.requests["lease"] for phase in idle)),
         row("… of which other writes", ",", None, *writes, verdict=target("None", not any(writes))),
     ]

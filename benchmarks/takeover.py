@@ -37,7 +37,7 @@ async def measure(cluster: Cluster, runs: int) -> dict[str, list[float]]:
         await add_namespace(client, NAMESPACE)
         leader = await controllers.enter_async_context(running_controller(cluster))
         for turn, row in enumerate([ALONE, STOPPED, KILLED] * runs):
-            await leader.caught_up(0)
+            await leader.settled()
             successor = await controllers.enter_async_context(running_controller(cluster))
             if row != ALONE:
                 await successor.process.quiet()

@@ -47,7 +47,7 @@ async def measure(cluster: Cluster, flags: list[str], count: int, pods: int) -> 
     times: defaultdict[str, list[list[float]]] = defaultdict(list)
     async with administrator(cluster) as client, running_controller(cluster, *flags) as controller:
         await add_namespace(client, NAMESPACE)
-        await controller.caught_up(0)
+        await controller.settled()
         for number in range(count):
             for value in ("Off", "Heal"):
                 times[value].append(await create_job(client, f"{value.lower()}-{number}", value, pods))

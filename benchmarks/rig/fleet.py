@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from benchmarks.rig import jobs, kubelet
@@ -34,6 +34,8 @@ class Fleet:
     nodes: list[str]
     job: Json
     pods: list[Json]
+    uids: list[str] = field(default_factory=list)
+    """These are the pods of the jobs that have been added."""
 
     @classmethod
     async def modelled(cls, cluster: Cluster, client: Client, nodes: list[str]) -> Self:
@@ -46,7 +48,7 @@ class Fleet:
         ):
             pods = await jobs.launch(client, "model", [manifest])
             await watch.first("the sidecar's news", lambda job: job.get("status", {}).get("latestCheckpoint"))
-            await controller.caught_up(1)
+            await controller.process.quiet()
         await jobs.clear(client, "model")
         return cls(client, nodes, watch.sightings[-1].body, pods)
 
@@ -69,7 +71,9 @@ class Fleet:
         for position, model in enumerate(self.pods, number * REPLICAS):
             pod = _copy(model, {_MODEL: name, uid: created["metadata"]["uid"]})
             pod["spec"]["nodeName"] = self.nodes[position % len(self.nodes)]
-            await kubelet.start(self.client, await self.client.create(paths.core(namespace, "pods"), pod))
+            stored = await self.client.create(paths.core(namespace, "pods"), pod)
+            self.uids.append(stored["metadata"]["uid"])
+            await kubelet.start(self.client, stored)
 
 
 def _copy(body: Json, changes: dict[str, str]) -> Json:

@@ -34,6 +34,7 @@ class Logs:
         self.failed: set[str] = set()
         self.delays: dict[str, Callable[[], Awaitable[object]]] = {}
         self.asked = Counter[str]()
+        self.sidecars_asked: set[str] = set()
         self.reports: dict[str, str] = {}
         """These are the lines that a pod's supervisor has added to its log."""
 
@@ -41,6 +42,7 @@ class Logs:
         pod, query = request.match_info["pod"], request.query
         self.asked[pod] += 1
         if request.match_info["container"] == SIDECAR:
+            self.sidecars_asked.add(pod)
             return web.Response(text=f"{_BULLETIN.encode()}\n")
         if delay := self.delays.get(pod):
             await delay()

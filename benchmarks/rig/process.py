@@ -109,14 +109,20 @@ class Controller:
                 return await reply.text()
         return ""
 
+    async def settled(self) -> None:
+        """Returns once it leads, and has nothing left to do."""
+        await self.caught_up(0)
+        await self.process.quiet()
+
     async def caught_up(self, jobs: int) -> float:
-        """When it went quiet with an empty queue, having made a pass for each job."""
+        """When its queue was first seen empty, after a pass for each job. Running jobs never let it fall quiet."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            busy_at, metrics = await self.process.quiet(), await self.metrics()
+            metrics = await self.metrics()
             passes = total(metrics, "trainmedic_reconcile_duration_seconds_count", reconciler="job")
             if total(metrics, "trainmedic_leader") and passes >= jobs and not total(metrics, "trainmedic_queue_depth"):
-                return busy_at
+                return time.monotonic()
+            await asyncio.sleep(max(0.1, jobs / 2000))  # A scrape costs the controller more with each job.
         raise NotMeasured(f"the controller did not get through {jobs} jobs in {PATIENCE_SECONDS} s")
 
 

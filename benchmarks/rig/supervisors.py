@@ -1,6 +1,9 @@
 """Stands in for supervisors behind a real API server: obeys orders at once, reports in the log, and notifies."""
 
 import asyncio
+import time
+from collections.abc import Sequence
+from itertools import cycle
 
 import aiohttp
 
@@ -9,6 +12,7 @@ from benchmarks.rig.watching import Watch, name_of
 from trainmedic.api.base import Json
 from trainmedic.api.constants import ORDER_ANNOTATION
 from trainmedic.supervisor.messages import Action, Ending, Order, Report, TrainerState
+from trainmedic.supervisor.notifier import HEARTBEAT_SECONDS
 
 
 def order_of(pod: Json) -> Order:
@@ -44,6 +48,16 @@ class Supervisors:
         self._last[name] = report = Report(number, state, attempt, ending, holds=ending is not None)
         # The log's 5,000 lines come first, so the line that starts attempt 1 would hide them.
         self._logs.reports[name] = report.format("It changes.") if number > 1 else ""
-        url = f"http://127.0.0.1:{self._port}/pods/{pod['metadata']['uid']}/reports/{number}"
-        async with aiohttp.request("POST", url) as reply:
+        await self.call(pod["metadata"]["uid"], number)
+
+    async def keep_calling(self, uids: Sequence[str]) -> None:
+        """Each calls once in every heartbeat's interval, and they are spread evenly over it."""
+        began = time.monotonic()
+        for position, uid in enumerate(cycle(uids)):
+            await asyncio.sleep(began + position * HEARTBEAT_SECONDS / len(uids) - time.monotonic())
+            await self.call(uid)
+
+    async def call(self, uid: str, number: int = 0) -> None:
+        """With no number, the call is a heartbeat."""
+        async with aiohttp.request("POST", f"http://127.0.0.1:{self._port}/pods/{uid}/reports/{number}") as reply:
             await reply.read()

@@ -3,6 +3,7 @@
 The cache may lag. A reconcile that is going to act lists its pods afresh, so lag can only delay an action.
 """
 
+import asyncio
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
@@ -65,7 +66,7 @@ class Cache:
         self.enqueue_training_job: Callable[[JobKey], None] = lambda _: None
         self.enqueue_workload: Callable[[JobKey], None] = lambda _: None
         self.enqueue_nodes: Callable[[], None] = lambda: None
-        self._is_synced = False
+        self.synced = asyncio.Event()
 
     def enqueue_job(self, key: JobKey) -> None:
         (self.enqueue_workload if is_workload(key.name) else self.enqueue_training_job)(key)
@@ -76,7 +77,7 @@ class Cache:
 
     def mark_synced(self) -> None:
         """Until the watches have listed all pods, running jobs are left alone: each would seem to have lost some."""
-        self._is_synced = True
+        self.synced.set()
         for key in self.list_supervised_phases():
             self.enqueue_job(key)
 
@@ -216,7 +217,7 @@ class Cache:
 
     def _enqueue_if_ready(self, key: JobKey, *, is_urgent: bool = False) -> None:
         """A job that is not known yet is enqueued when its own watch reports it."""
-        if key in self.all_phases and (self._is_synced or is_urgent or self.all_phases[key] != Phase.RUNNING):
+        if key in self.all_phases and (self.synced.is_set() or is_urgent or self.all_phases[key] != Phase.RUNNING):
             self.enqueue_job(key)
 
 

@@ -132,6 +132,8 @@ class JobReconciler:
 
     async def schedule_log_checks(self) -> None:
         """No watch tells of a pod that is stuck, so each running job is reconciled once a minute, spread over it."""
+        # A job whose pods are not yet cached would list them afresh, and many such lists would stall the watch's own.
+        await self.cache.synced.wait()
         while True:
             running = [key for key, phase in self.cache.list_supervised_phases().items() if phase == Phase.RUNNING]
             self._due_for_log_check.intersection_update(running)

@@ -1,3 +1,7 @@
+import asyncio
+from datetime import timedelta
+
+from trainmedic.controller import job_controller
 from trainmedic.controller.cache import Cache
 from trainmedic.supervisor.messages import Report, TrainerState
 from trainmedic.supervisor.observations import Observation
@@ -25,6 +29,26 @@ def test_while_pods_are_being_listed_only_a_failure_enqueues_a_running_job():
     assert enqueued == [JOB]
     cache.mark_synced()
     assert enqueued == [JOB] * 2
+
+
+def test_the_checks_of_running_jobs_logs_begin_only_once_the_pods_are_listed(monkeypatch):
+    monkeypatch.setattr(job_controller, "LOG_CHECK_INTERVAL", timedelta())
+    cache, enqueued = with_running_job()
+
+    async def count_after_some_turns():
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return len(enqueued)
+
+    async def scenario():
+        reconciler = job_controller.JobReconciler(None, None, None, (), cache, None, None)
+        checks = asyncio.create_task(reconciler.schedule_log_checks())
+        assert await count_after_some_turns() == 0
+        cache.mark_synced()
+        assert await count_after_some_turns() > 1
+        checks.cancel()
+
+    asyncio.run(scenario())
 
 
 def test_a_pod_enqueues_its_job_only_by_changing():
