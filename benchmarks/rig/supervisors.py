@@ -12,7 +12,9 @@ from benchmarks.rig.watching import Watch, name_of
 from trainmedic.api.base import Json
 from trainmedic.api.constants import ORDER_ANNOTATION
 from trainmedic.supervisor.messages import Action, Ending, Order, Report, TrainerState
-from trainmedic.supervisor.notifier import HEARTBEAT_SECONDS
+from trainmedic.supervisor.notifier import HEARTBEAT_SECONDS, READ
+
+_PAUSE_SECONDS = 1
 
 
 def order_of(pod: Json) -> Order:
@@ -48,7 +50,9 @@ class Supervisors:
         self._last[name] = report = Report(number, state, attempt, ending, holds=ending is not None)
         # The log's 5,000 lines come first, so the line that starts attempt 1 would hide them.
         self._logs.reports[name] = report.format("It changes.") if number > 1 else ""
-        await self.call(pod["metadata"]["uid"], number)
+        # As a real one does, it calls until a stop has been read, or it has a newer report.
+        while await self.call(pod["metadata"]["uid"], number) != READ and ending and self._last[name] is report:
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def keep_calling(self, uids: Sequence[str]) -> None:
         """Each calls once in every heartbeat's interval, and they are spread evenly over it."""
@@ -57,7 +61,7 @@ class Supervisors:
             await asyncio.sleep(began + position * HEARTBEAT_SECONDS / len(uids) - time.monotonic())
             await self.call(uid)
 
-    async def call(self, uid: str, number: int = 0) -> None:
+    async def call(self, uid: str, number: int = 0) -> int:
         """With no number, the call is a heartbeat."""
         async with aiohttp.request("POST", f"http://127.0.0.1:{self._port}/pods/{uid}/reports/{number}") as reply:
-            await reply.read()
+            return reply.status
