@@ -51,7 +51,9 @@ class Supervisors:
         # The log's 5,000 lines come first, so the line that starts attempt 1 would hide them.
         self._logs.reports[name] = report.format("It changes.") if number > 1 else ""
         # As a real one does, it calls until a stop has been read, or it has a newer report.
-        while await self.call(pod["metadata"]["uid"], number) != READ and ending and self._last[name] is report:
+        while self._last[name] is report:
+            if await self.call(pod["metadata"]["uid"], number) == READ or not ending:
+                return
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def keep_calling(self, uids: Sequence[str]) -> None:
