@@ -57,6 +57,8 @@ class TaintRequest(NamedTuple):
 
     node: str
     is_confirmed: bool
+    is_suspicion: bool
+    """Only a job speaks against the node, and a tenant can make a job say anything."""
     is_tainted: bool
     has_cleared: bool
     since: datetime
@@ -66,15 +68,24 @@ def request_taint(status: NodeHealthStatus, node: Node) -> TaintRequest | None:
     is_tainted = node.taint is not None
     if status.faults:
         has_cleared = all(fault.cleared_at for fault in status.faults)
-        return TaintRequest(node.name, status.has_confirmed_fault, is_tainted, has_cleared, status.faults[0].time)
+        since = status.faults[0].time
+        return TaintRequest(node.name, status.has_confirmed_fault, False, is_tainted, has_cleared, since)
     upheld = get_upheld_suspicions(status)
-    return TaintRequest(node.name, False, is_tainted, False, upheld[0].time) if upheld else None
+    return TaintRequest(node.name, False, True, is_tainted, False, upheld[0].time) if upheld else None
 
 
 def choose_nodes_to_taint(requests: Iterable[TaintRequest], places: int) -> set[str]:
-    """A tainted node keeps its place, even past a limit that has shrunk, unless a confirmed fault needs the place."""
+    """A tainted node keeps its place, even past a limit that has shrunk, unless firmer evidence needs the place."""
     ranked = sorted(
-        requests, key=lambda each: (not each.is_confirmed, not each.is_tainted, each.has_cleared, each.since, each.node)
+        requests,
+        key=lambda each: (
+            not each.is_confirmed,
+            each.is_suspicion,
+            not each.is_tainted,
+            each.has_cleared,
+            each.since,
+            each.node,
+        ),
     )
     within, beyond = ranked[: max(places, 0)], ranked[max(places, 0) :]
     has_newcomers = any(not each.is_tainted for each in within)

@@ -46,15 +46,18 @@ class ConditionSettings:
     """Any program can cause these, so a condition that names no other must not take a node out."""
 
 
+def _describe(condition: NodeCondition) -> str:
+    details = ". ".join(filter(None, (condition.reason, condition.message)))
+    return f"The condition {condition.type} is {condition.status}" + f": {details}" * bool(details)
+
+
 def list_condition_faults(node: Node, settings: ConditionSettings, now: datetime) -> list[Fault]:
     return [
         Fault(
             id=_get_id(each),
             time=now,
             failure_class=rule.failure_class,
-            message=sanitize(
-                f"The condition {each.type} is {each.status}: {each.reason}. {each.message}", _MAX_MESSAGE
-            ),
+            message=sanitize(_describe(each), _MAX_MESSAGE),
             condition=each.type,
         )
         for rule, each in _match(node, settings)

@@ -1,11 +1,15 @@
 """Suspicions, strikes, the breaker and the modes."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.unit.builders import NOW, node
 from tests.unit.quarantine.builders import finding, misread, report, strike, suspicion
+from trainmedic.api.core import NodeCondition
 from trainmedic.api.node_health import NodeHealthStatus
 from trainmedic.quarantine.breaker import QuarantineMode, QuarantinePolicy
+from trainmedic.quarantine.conditions import ConditionRule, ConditionSettings
 from trainmedic.quarantine.evidence import add_strike, add_suspicion
 from trainmedic.quarantine.machine import NodeObservation, decide_nodes
 
@@ -125,6 +129,17 @@ def test_a_confirmed_fault_takes_the_place_of_the_newest_suspect():
 
     assert taints(rulings) == {"a", "c"}
     assert (rulings["b"].status.state, rulings["b"].status.released_at) == ("Suspect", None)
+
+
+def test_another_agents_condition_takes_a_suspects_place_and_gives_way_to_a_confirmed_fault():
+    policy = QuarantinePolicy(conditions=ConditionSettings([ConditionRule(type="MemoryErrors")]))
+    nodes = cluster(a="GpuFault") | {"b": replace(node("b"), conditions=(NodeCondition("MemoryErrors", "True"),))}
+    healths = {"a": suspect("a", 2, "GpuFault"), "b": NodeHealthStatus()}
+    rulings = rule(healths, nodes, policy, NOW)
+
+    assert taints(rulings) == {"b"}
+    assert rulings["b"].status.faults[0].message == "The condition MemoryErrors is True"
+    assert taints(rule(healths | {"c": faulty()}, nodes, policy, NOW)) == {"c"}
 
 
 def test_a_standing_fault_goes_before_an_older_one_that_has_cleared():
