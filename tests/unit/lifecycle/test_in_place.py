@@ -305,6 +305,24 @@ def test_an_error_is_not_lost_when_the_log_of_a_pod_that_holds_is_rotated():
     assert "KeyError" in driver.wait(15).status.incidents[0].evidence
 
 
+@pytest.mark.parametrize(("is_shown", "expected"), [(True, "ThreadExhaustion"), (False, "PeerLost")])
+def test_a_victim_waits_for_a_culprit_whose_kubelet_has_not_yet_shown_its_start(is_shown, expected):
+    driver = SupervisedDriver(replicas=2).until_created()
+    for pod in driver.workers:
+        driver.obey(pod)
+    culprit = driver.workers[1]
+    copied, trainer = culprit.containers
+    driver.stop_trainer(culprit, Ending(1, oom_kills=0), THREADS)
+    driver.change(
+        driver.pods[culprit.name], phase="Pending", containers=(copied, replace(trainer, running=False)), report=None
+    )
+    assert driver.crash(VICTIM).status.incidents == []
+
+    if is_shown:
+        driver.change(driver.pods[culprit.name], phase="Running", containers=culprit.containers)
+    assert driver.wait(15).status.incidents[0].failure_class == expected
+
+
 def test_status_says_why_a_peer_behind_a_pipe_is_replaced():
     driver = supervised(replicas=2)
     driver.stop_trainer(driver.workers[1], Ending(0, oom_kills=0), VICTIM)

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import reduce
 
 from trainmedic.api.constants import JOB_LABEL, WORKER, FailureClass, Reason
-from trainmedic.api.core import ReplicaId
+from trainmedic.api.core import Pod, ReplicaId
 from trainmedic.api.recovery import Budget, Cause, Recovery
 from trainmedic.api.status import MAX_INCIDENTS, MAX_VICTIMS, Incident
 from trainmedic.diagnosis import Diagnosis, PodDiagnosis, Termination, diagnose, render_kept_log
@@ -106,6 +106,8 @@ def _wait_for_more_evidence(run: JobRun, diagnosis: Diagnosis, pods: Sequence[Po
         timeout, awaited = SILENT_NODE_TIMEOUT, f"word of {silent.node}, which does not answer"
     elif FAILURE_POLICY[diagnosis.failure_class].may_be_a_consequence and running:
         timeout, awaited = PEER_EXIT_TIMEOUT, "the others to show whether it is the cause"
+    elif diagnosis.failure_class is FailureClass.PEER_LOST and (starting := _find_starting_pod(run)):
+        timeout, awaited = PEER_EXIT_TIMEOUT, f"the kubelet's word on {starting.name}"
     elif is_possible_node_fault(diagnosis.failure_class, diagnosis.signature) and has_live_agent(run, diagnosis.node):
         timeout, awaited = AGENT_REPORT_TIMEOUT, f"any finding of the agent on {diagnosis.node}"
     else:
@@ -115,6 +117,12 @@ def _wait_for_more_evidence(run: JobRun, diagnosis: Diagnosis, pods: Sequence[Po
     run.update_gang(failing_since=since)
     run.wait(Reason.DIAGNOSING, f"A pod has failed. Waiting for {awaited}", since + timeout)
     return True
+
+
+def _find_starting_pod(run: JobRun) -> Pod | None:
+    """A trainer may start and fail before its pod's status shows either, and until then its log is not read."""
+    placed = (pod for pod in run.gang_pods.active if pod.node and not (pod.is_terminal or pod.deleting))
+    return next((pod for pod in placed if not pod.main.has_started), None)
 
 
 def _find_time_of_failure(run: JobRun, noticed: datetime) -> datetime:
