@@ -43,9 +43,7 @@ _FROM_POD = (
     "imagePullSecrets",
 )
 _FROM_TRAINER = ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccompProfile")
-_NOT_FOR_HELPERS = re.compile(
-    r"(trainmedic\.io|x-k8s\.io|volcano\.sh|istio\.io|batch\.kubernetes\.io|kubeflow\.org)/|^(job-name|controller-uid)$"
-)
+_NOT_FOR_HELPERS = re.compile(r"(trainmedic\.io|x-k8s\.io|volcano\.sh|istio\.io)/")
 
 
 class HelperTask(StrEnum):

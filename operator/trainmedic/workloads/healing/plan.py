@@ -1,6 +1,7 @@
 """Works out how a workload is to be healed, from its own object. The webhook and the controller must agree on that."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ from trainmedic.workloads.kinds import Kind
 from trainmedic.workloads.reading import as_map, get_field, order_roles, read_roles, read_template_metadata
 
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+# An owner finds its pods by these labels, and a helper is not one of them.
+_OWNERS_LABELS = re.compile(r"(batch\.kubernetes\.io|kubeflow\.org)/|^(job-name|controller-uid)$")
 _ANNOTATIONS = (CHECKPOINT_PATH_ANNOTATION, RESUME_ARGS_ANNOTATION, SPEC_ANNOTATION)
 _ANNOTATION_OF_FIELD = {
     "spec.checkpoint.path": CHECKPOINT_PATH_ANNOTATION,
@@ -83,7 +86,8 @@ def add_plan(watched: WatchedJobSpec, sources: Sources, job_defaults: Json) -> t
 
 def _add_helper_metadata(workers: WatchedRole, metadata: Json, checkpoint: CheckpointSpec) -> WatchedRole:
     """The rest of the metadata is left out, since any change to the record's spec counts as an edit of the job."""
-    taken = select_helper_metadata(as_map(metadata.get("labels")), as_map(metadata.get("annotations")), checkpoint)
+    labels = {key: value for key, value in as_map(metadata.get("labels")).items() if not _OWNERS_LABELS.search(key)}
+    taken = select_helper_metadata(labels, as_map(metadata.get("annotations")), checkpoint)
     return workers.replace(template=workers.template | {"metadata": taken})
 
 
