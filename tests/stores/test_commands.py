@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from tests.stores.proxy import BREAK_OFF, HANG_UP
-from tests.unit.checkpoints.runs import SAMPLES, copy_sample, noise, safetensors, seal, torch_file
+from tests.unit.checkpoints.runs import SAMPLES, copy_sample, flipped, noise, safetensors, seal, torch_file
 from trainmedic.checkpoints.storage import bucket, object_reader
 from trainmedic.checkpoints.storage.base import BlockHasher, FolderChanged, StoreError
 from trainmedic.checkpoints.storage.locations import open_storage
@@ -209,12 +209,22 @@ def test_a_sealed_version_is_not_read_again_unless_that_is_asked_for(store):
     assert size / 4 <= store.count_read_bytes() < size / 3
 
 
-def test_other_bytes_under_the_sealed_size_and_time_are_read(minio, s3):
-    path, data = f"{s3.bucket}/run/model-100.safetensors", safetensors(1)
-    minio.put(path, data, 1_700_000_000)
+@pytest.mark.parametrize("seconds_later", [0, 1])
+@pytest.mark.parametrize(
+    ("name", "data", "verdict"),
+    [
+        ("model-100.safetensors", flipped(safetensors(1), 11_000), "Corrupt"),
+        ("model-100.safetensors", safetensors(2), "Unchecked"),
+        ("last.safetensors", safetensors(2), "Unchecked"),
+    ],
+    ids=["damaged", "step saved again", "last saved again"],
+)
+def test_a_replaced_object_is_judged_alike_within_the_sealed_second(minio, s3, name, data, verdict, seconds_later):
+    """S3 and Azure give times in whole seconds."""
+    minio.put(f"{s3.bucket}/run/{name}", safetensors(1), 1_700_000_000)
     seal(s3.url)
-    minio.put(path, data[:-100] + noise(2, 100), 1_700_000_000)
-    assert s3.verdicts() == {"model-100.safetensors": "Corrupt"}
+    minio.put(f"{s3.bucket}/run/{name}", data, 1_700_000_000 + seconds_later)
+    assert s3.verdicts() == {name: verdict}
 
 
 def test_the_requests_follow_the_newest_saves_and_a_listing_is_paged(minio, s3):

@@ -114,8 +114,8 @@ def _hash_block(reader: Reader, index: int, sealed: SealedFile, unwritten_ranges
 class _Change(Enum):
     NONE = auto()  # The bytes are the same, or the object is the very version that was sealed.
     UNSEEN = auto()  # The file was only skimmed, and has the size and time that were sealed.
-    SILENT = auto()  # The bytes differ, under the same size and time.
-    SPOT = auto()  # The time differs, and so does one spot of the bytes.
+    SILENT = auto()  # The bytes differ, under the same size, time and ETag.
+    SPOT = auto()  # The time or the ETag differs, and so does one spot of the bytes.
     CUT = auto()
     REWRITE = auto()
 
@@ -210,15 +210,15 @@ def _classify_change(
         return _Change.NONE if sealed.etag and rereader.root.is_remote else _Change.UNSEEN
     if sealed.matches(now):
         return _Change.NONE
-    same_time, written_once = now.modified_ns == sealed.modified_ns, numbered and not sealed.extra
+    same_write, written_once = sealed.is_same_write(now), numbered and not sealed.extra
     if now.size != sealed.size:
         shrank = now.size < sealed.size and finding.verdict is not Verdict.VERIFIED
-        cut = shrank and (same_time or written_once) and rereader.has_sealed_start(path, sealed)
+        cut = shrank and (same_write or written_once) and rereader.has_sealed_start(path, sealed)
         return _Change.CUT if cut else _Change.REWRITE
     changed = [index for index, pair in enumerate(zip(now.blocks, sealed.blocks, strict=True)) if pair[0] != pair[1]]
     if sealed.unwritten_ranges and rereader.count_filled_bytes(path, sealed, changed) > _WORD_BYTES:
         return _Change.REWRITE
-    if same_time:
+    if same_write:
         return _Change.SILENT
     if not written_once:
         return _Change.REWRITE

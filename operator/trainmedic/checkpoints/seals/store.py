@@ -61,6 +61,11 @@ class SealedFile:
         """An object that is read through a mount shows no ETag."""
         return (self.size, self.modified_ns) == (entry.size, entry.modified_ns) and entry.etag in ("", self.etag)
 
+    def is_same_write(self, fingerprint: Fingerprint) -> bool:
+        """A store gives times in whole seconds, so only its ETag tells two writes of one second apart."""
+        is_replaced = self.etag and fingerprint.etag not in ("", self.etag)
+        return fingerprint.modified_ns == self.modified_ns and not is_replaced
+
     def matches(self, fingerprint: Fingerprint) -> bool:
         return fingerprint.size == self.size and "".join(fingerprint.blocks) == self.digests
 
