@@ -56,12 +56,12 @@ class TaintRequest(NamedTuple):
     """The evidence calls for a taint on this node, and the breaker decides whether there is a place for one."""
 
     node: str
-    is_confirmed: bool
-    is_suspicion: bool
-    """Only a job speaks against the node, and a tenant can make a job say anything."""
-    is_tainted: bool
-    has_cleared: bool
     since: datetime
+    is_tainted: bool
+    is_confirmed: bool = False
+    has_cleared: bool = False
+    is_suspicion: bool = False
+    """Only a job speaks against the node, and a tenant can make a job say anything."""
 
 
 def request_taint(status: NodeHealthStatus, node: Node) -> TaintRequest | None:
@@ -69,9 +69,11 @@ def request_taint(status: NodeHealthStatus, node: Node) -> TaintRequest | None:
     if status.faults:
         has_cleared = all(fault.cleared_at for fault in status.faults)
         since = status.faults[0].time
-        return TaintRequest(node.name, status.has_confirmed_fault, False, is_tainted, has_cleared, since)
+        return TaintRequest(
+            node.name, since, is_tainted, is_confirmed=status.has_confirmed_fault, has_cleared=has_cleared
+        )
     upheld = get_upheld_suspicions(status)
-    return TaintRequest(node.name, False, True, is_tainted, False, upheld[0].time) if upheld else None
+    return TaintRequest(node.name, upheld[0].time, is_tainted, is_suspicion=True) if upheld else None
 
 
 def choose_nodes_to_taint(requests: Iterable[TaintRequest], places: int) -> set[str]:
