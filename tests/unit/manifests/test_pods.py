@@ -183,7 +183,7 @@ def test_a_pinned_pod_gets_no_affinity_that_its_kubelet_would_refuse():
 def test_a_helper_keeps_the_templates_labels_but_joins_no_queue():
     subject = job(**saving())
     metadata = {
-        "labels": {"team": "a", "kueue.x-k8s.io/queue-name": "q"},
+        "labels": {"team": "a", "job-name": "a", "kueue.x-k8s.io/queue-name": "q"},
         "annotations": {"gke-gcsfuse/volumes": "true"},
     }
     template = read_template(subject.spec.template | {"metadata": metadata})
@@ -191,7 +191,7 @@ def test_a_helper_keeps_the_templates_labels_but_joins_no_queue():
         "metadata"
     ]
 
-    assert rendered["labels"].keys() & metadata["labels"].keys() == {"team"}
+    assert rendered["labels"].keys() & metadata["labels"].keys() == {"team", "job-name"}
     assert rendered["annotations"]["gke-gcsfuse/volumes"] == "true"
 
 
