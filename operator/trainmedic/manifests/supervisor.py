@@ -194,6 +194,7 @@ def render_supervised_launch(job: TrainingJob, template: Template, replica: Repl
         render_launch(job, template, replica),
         folder=folder,
         checkpoint=given,
+        newest_us=(gang.newest_ns or 0) // 1000 if given else 0,
         waits_for_sidecar=gang.sidecar and bool(given) and replica == ReplicaId(WORKER, 0),
         clears_shared_memory=template.has_own_shared_memory and not _list_companions(template),
     )

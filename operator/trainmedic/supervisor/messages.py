@@ -79,6 +79,8 @@ class Launch:
     folder: str = ""
     """The trainer saves its checkpoints here."""
     checkpoint: str = ""
+    newest_us: int = 0
+    """A file that was modified later is the attempt's own save. The time is in microseconds, by the storage's clock."""
     waits_for_sidecar: bool = False
     clears_shared_memory: bool = False
 

@@ -20,11 +20,12 @@ _PAUSES_PER_SCAN = 300  # Scanning then takes a third of a percent of one CPU.
 
 
 class OpenFiles:
-    def __init__(self, folder: str, checkpoint: str) -> None:
+    def __init__(self, folder: str, checkpoint: str = "", newest_us: int = 0) -> None:
         self.has_opened = False
         # The kernel shows an open file's real path.
         self._folder = f"{os.path.realpath(folder).rstrip('/')}/" if folder else ""
         self._checkpoint = os.path.realpath(checkpoint) if checkpoint else ""
+        self._newest_us = newest_us
         self._first_seen: dict[int, float] = {}
         self._began = self._due = time.monotonic()
         self._saving_until = 0.0
@@ -46,9 +47,8 @@ class OpenFiles:
         now, seen = time.monotonic(), {}
         for link, path, flags in self._list() if self._folder else ():
             if flags & os.O_ACCMODE == os.O_RDONLY:
-                # TensorFlow's files only start with the checkpoint's path.
-                is_given = path == self._checkpoint or path.startswith((f"{self._checkpoint}/", f"{self._checkpoint}."))
-                self.has_opened |= bool(self._checkpoint) and is_given
+                with suppress(OSError):
+                    self.has_opened = self.has_opened or self._is_given(link, path)
             elif not flags & os.O_APPEND:
                 with suppress(OSError):
                     status = os.stat(link)
@@ -56,6 +56,12 @@ class OpenFiles:
                     if _is_save(link, status, now - seen[status.st_ino]):
                         self._saving_until = now + NEXT_FILE_TIMEOUT
         self._first_seen = seen
+
+    def _is_given(self, link: str, path: str) -> bool:
+        """A trainer that started from zero may read back what it has saved over the checkpoint."""
+        # TensorFlow's files only start with the checkpoint's path.
+        is_named = path == self._checkpoint or path.startswith((f"{self._checkpoint}/", f"{self._checkpoint}."))
+        return bool(self._checkpoint) and is_named and os.stat(link).st_mtime_ns // 1000 <= self._newest_us
 
     def _list(self) -> Iterator[tuple[str, str, int]]:
         for pid in list_processes():

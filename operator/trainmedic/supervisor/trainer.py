@@ -33,7 +33,7 @@ class _Stop:
 class Trainer:
     def __init__(self, attempt: int, launch: Launch) -> None:
         self.attempt = attempt
-        self.open_files = OpenFiles(launch.folder, launch.checkpoint)
+        self.open_files = OpenFiles(launch.folder, launch.checkpoint, launch.newest_us)
         self.ending: Ending | None = None
         """This is set once every process has been reaped."""
         self._pid, self._name, self._started, self._ended = 0, "", time.time(), 0.0

@@ -32,7 +32,7 @@ class Watcher:
         self.question: Question | None = None
         self.findings: deque[tuple[str, Observation]] = deque()
         """Each is a sentence and its observation, for the supervisor's loop to publish."""
-        self._root, self._variables, self._open_files = root, variables, OpenFiles(launch.folder, "")
+        self._root, self._variables, self._open_files = root, variables, OpenFiles(launch.folder)
         self._interval = max(_SHORTEST_LOOK, watch.silence / _LOOKS_PER_SILENCE)
         self._has_ended = threading.Event()
         self._answered: Question | None = None

@@ -12,7 +12,7 @@ from trainmedic.api.constants import ORDER_ANNOTATION, SUPERVISOR
 from trainmedic.api.core import ContainerExit, Resize
 from trainmedic.checkpoints.reports import RollbackReport, SidecarReport
 from trainmedic.lifecycle.ports import Refusal
-from trainmedic.supervisor.messages import Action, Ending
+from trainmedic.supervisor.messages import Action, Ending, Order
 
 THREADS = "RuntimeError: can't start new thread\n"
 SHM = "RuntimeError: unable to write to file </torch_1_2_3>: No space left on device (28)\n"
@@ -94,8 +94,10 @@ def test_the_sidecar_verifies_once_every_trainer_has_stopped_and_the_trainer_get
     assert driver.settle().get_task(driver.busy_sidecar).words[:2] == ("helper", "verify")
     assert (driver.helper, driver.training) == (None, [])
 
-    assert runs(driver.report(good(100)), 2)
+    assert runs(driver.report(replace(good(100), newest_ns=1_700_000_000_123_456_789)), 2)
     path = "/ckpt/run/ckpt_100.pt"
+    launch = Order.decode(driver.bodies[FIRST[1]]["metadata"]["annotations"][ORDER_ANNOTATION]).launch
+    assert (launch.checkpoint, launch.newest_us) == (path, 1_700_000_000_123_456)
     assert driver.launches[FIRST[0]][0] == ["train", f"--from={path}", "$(RANK)", "--resume", path]
     assert "--resumed=ckpt_100.pt" in driver.get_task(driver.workers[0]).words
 

@@ -1,6 +1,7 @@
 """The real supervisor, told to stop and to start again."""
 
 import http.server
+import os
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from hack.kubectl import eventually
 from trainmedic.supervisor.messages import CANNOT_SUPERVISE, Action, Order, TrainerState, name_ready_file
 
 HOLD = Order(Action.HOLD, 1, hold=60, grace=600, patience=0)
+SAVED_NS = 1_700_000_000_123_456_789
 SAVE = """
 import os, signal, sys, time
 if sys.argv[1] == "ignores":
@@ -117,15 +119,27 @@ def test_a_spare_runs_nothing_until_it_is_told_and_answers_an_order_that_it_miss
     assert (container.wait(), container.stdout) == (0, "ran\n")
 
 
+def save_checkpoint(container):
+    (checkpoint := container.work / "last.pt").touch()
+    os.utime(checkpoint, ns=(SAVED_NS, SAVED_NS))
+    return {"folder": str(container.work), "checkpoint": str(checkpoint), "newest_us": SAVED_NS // 1000}
+
+
 def test_the_trainer_waits_for_the_sidecar_and_its_open_of_the_checkpoint_is_seen(container):
-    (checkpoint := container.work / "ckpt_1.pt").touch()
-    given = {"folder": str(container.work), "checkpoint": str(checkpoint), "waits_for_sidecar": True}
     ready = container.root / name_ready_file(1)
-    container.start(f"cat {ready}; sleep 2 <ckpt_1.pt; exit 1", **given)
+    container.start(f"cat {ready}; sleep 2 <last.pt; exit 1", **save_checkpoint(container), waits_for_sidecar=True)
     time.sleep(0.5)
     ready.write_text("Watching.\n")
 
     assert (container.until_stopped().ending.has_opened, container.stdout) == (True, "Watching.\n")
+
+
+@pytest.mark.parametrize("save", ["echo new >last.pt", "echo new >draft; mv draft last.pt"])
+def test_a_trainer_that_reads_back_its_own_save_has_not_opened_the_checkpoint(container, save):
+    container.start(f"{save}; sleep 2 <last.pt; exit 1", **save_checkpoint(container))
+
+    ending = container.until_stopped().ending
+    assert (ending.code, ending.has_opened) == (1, False)
 
 
 def test_the_controller_is_called_until_its_leader_has_read_the_report(container):
