@@ -3,16 +3,14 @@
 import os
 import random
 
-from trainmedic.checkpoints.verify.format_checker import FormatChecker
-from trainmedic.checkpoints.verify.results import combine_results
+from trainmedic.checkpoints.verifier import verify_all
 
 RESUMABLE = ("Verified", "Unchecked")
 
 
 def judged(root, **options):
     """Each checkpoint with its entry, newest first."""
-    inspector = FormatChecker(root)
-    return [(each, combine_results(each, inspector.inspect(each, **options)).info) for each in inspector.find()]
+    return [(each.checkpoint, each.info) for each in verify_all(root, **options).results]
 
 
 def newest(root, **options):

@@ -25,7 +25,9 @@ def test_zero(tmp_path, stage):
     root = tmp_path / "run"
     assert run(tmp_path, stage, "train") == [0, 0]
     assert [(each.path, each.layout, entry.step, entry.verdict) for each, entry in judged(root)] == [
-        (tag, "deepspeed", step, "Verified") for tag, step in (("global_step3", 3), ("warm", 2), ("global_step1", 1))
+        ("global_step3", "deepspeed", 3, "NonFinite"),
+        ("warm", "deepspeed", 2, "Verified"),
+        ("global_step1", "deepspeed", 1, "Verified"),
     ]
     assert verdicts(root, finite=True) == {3: "NonFinite", 2: "Verified", 1: "Verified"}
 

@@ -36,7 +36,8 @@ def test_nan_is_found_in_large_arrays_and_small(tmp_path, options):
     bad = [None, *((dtype, name) for dtype in DTYPES for name in ("kernel", "bias"))]
     for step, where in enumerate(bad, 1):
         save(saves, step, state(bad=where))
-    assert set(verdicts(tmp_path).values()) == {"Unchecked"}
+    # By default only the start of each array is searched, and that covers all of a bias.
+    assert verdicts(tmp_path) == dict.fromkeys((1, 2, 4, 6), "Unchecked") | dict.fromkeys((3, 5, 7), "NonFinite")
     assert verdicts(tmp_path, finite=True) == {1: "Unchecked", **dict.fromkeys(range(2, 8), "NonFinite")}
     assert resume_from(tmp_path, finite=True) == str(tmp_path / "1")
 

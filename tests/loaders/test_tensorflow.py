@@ -55,7 +55,8 @@ def test_large_bundles_with_every_kind_of_tensor(tmp_path, shard_bytes):
         variable[4999, 32].assign(np.nan)
         manager.save(step, options=options)
         variable[4999, 32].assign(0)
-    assert set(verdicts(tmp_path).values()) == {"Verified"}
+    if not policy:  # By default only the start of each slice is searched, and a policy may begin one anywhere.
+        assert set(verdicts(tmp_path).values()) == {"Verified"}
     assert verdicts(tmp_path, finite=True) == {1: "Verified", **dict.fromkeys((2, 3, 4, 5), "NonFinite")}
     reader = tf.train.load_checkpoint(resume_from(tmp_path, finite=True))
     assert np.isfinite(reader.get_tensor("float32/.ATTRIBUTES/VARIABLE_VALUE")).all()

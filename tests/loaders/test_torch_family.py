@@ -12,7 +12,7 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 
-from tests.loaders.judge import RESUMABLE, cut, damages, loads, newest, resume_from, verdicts
+from tests.loaders.judge import cut, damages, loads, newest, resume_from, verdicts
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 RANK = """
@@ -61,10 +61,11 @@ def test_safetensors_is_called_damaged_only_when_its_loader_refuses_it(tmp_path)
 def test_one_bad_weight_is_found(tmp_path, dtype, value):
     state = tensors()
     state[f"{dtype}.weight"][700, 600] = value
-    safetensors.torch.save_file(state, tmp_path / "model-300.safetensors")
-    dcp.save(state, checkpoint_id=tmp_path / "step-200")
-    assert verdicts(tmp_path, finite=True) == {300: "NonFinite", 200: "NonFinite"}
-    assert verdicts(tmp_path) == {300: "Unchecked", 200: "Verified"}
+    (weights := tmp_path / "weights").mkdir()  # Beside DCP's save, they would be a side file.
+    safetensors.torch.save_file(state, weights / "model-300.safetensors")
+    dcp.save(state, checkpoint_id=tmp_path / "dcp/step-300")
+    for root, verdict in ((weights, "Unchecked"), (tmp_path / "dcp", "Verified")):
+        assert (verdicts(root, finite=True), verdicts(root)) == ({300: "NonFinite"}, {300: verdict})
 
 
 @pytest.mark.parametrize(
@@ -138,8 +139,7 @@ def test_lightning_resumes_from_before_it_diverged(tmp_path):
         return trainer, module
 
     fit(30)
-    assert set(verdicts(tmp_path).values()) <= set(RESUMABLE)
-    assert verdicts(tmp_path, finite=True) == {30: "NonFinite", 20: "Verified", 10: "Verified"}
+    assert verdicts(tmp_path) == verdicts(tmp_path, finite=True) == {30: "NonFinite", 20: "Verified", 10: "Verified"}
     trainer, module = fit(21, ckpt_path=resume_from(tmp_path, finite=True))
     assert trainer.global_step == 21
     assert module.net[0].weight.isfinite().all()
