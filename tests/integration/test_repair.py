@@ -142,6 +142,34 @@ def test_each_step_has_its_object_which_goes_when_the_step_is_done(admin, instal
         eventually(lambda: not specs("rebootnode") and conditions(admin, node)["TrainmedicRebootRequired"] == "False")
 
 
+def test_an_object_that_is_still_being_deleted_is_no_handover_and_anothers_is_not_deleted(admin, installed, node):
+    def metadata():
+        return admin.get("reboots.example.com", node)["metadata"]
+
+    define(admin, "example.com", "v1", "Reboot")
+    earlier = {"apiVersion": "example.com/v1", "kind": "Reboot", "metadata": {"name": node}}
+    admin.apply(earlier | {"metadata": {"name": node, "finalizers": ["example.com/rebooting"]}})
+    admin("delete", "reboots.example.com", node, "--wait=false")
+    written = {"apiVersion": "example.com/v1", "kind": "Reboot", "metadata.name": "$(NODE_NAME)"}
+    settings = [f"repair.reboot.object.{key}={value}" for key, value in written.items()]
+    boots(admin, node, "boot-1")
+    with installed("repair.enabled=true", "repair.reboot.plural=reboots", *settings):
+        agent_reports(admin, node, finding())
+        eventually(lambda: health(admin, node).get("handover", {}).get("error", "").endswith("(409)"))
+        assert not is_handed_over(admin, node, "Reboot")
+
+        admin("patch", "reboots.example.com", node, "--type=merge", "-p", '{"metadata": {"finalizers": null}}')
+        agent_reports(admin, node, finding(message="Again"))
+        eventually(lambda: is_handed_over(admin, node, "Reboot"))
+        assert [each["kind"] for each in metadata()["ownerReferences"]] == ["NodeHealth"]
+
+        admin("delete", "reboots.example.com", node)
+        admin.apply(earlier)
+        boots(admin, node, "boot-2")
+        eventually(lambda: "handover" not in health(admin, node))
+        assert "deletionTimestamp" not in metadata()
+
+
 def test_replaced_nodes_still_count_and_only_a_nodes_own_claim_is_deleted(admin, installed, new_node):
     def claim(name, node_name):
         body = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": name}}
