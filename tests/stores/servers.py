@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import formatdate
 from pathlib import Path
+from urllib.parse import urlencode
 
 from hack.minio import Minio, provide_minio, provide_server, send
 
@@ -39,10 +40,19 @@ class Azurite:
         headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
         lines = [f"{header}:{value}" for header, value in headers.items()]
         text = "\n".join(["PUT", *[""] * 11, *lines, f"/{self.account}/{self.account}/{name}", "restype:container"])
-        signature = base64.b64encode(hmac.digest(base64.b64decode(self.secret), text.encode(), "sha256")).decode()
-        headers["authorization"] = f"SharedKey {self.account}:{signature}"
+        headers["authorization"] = f"SharedKey {self.account}:{self._sign(text)}"
         send(self.port, "PUT", f"/{self.account}/{name}?restype=container", b"", headers)
         return name
+
+    def create_shared_access_signature(self) -> str:
+        """Allows all that `seal` does, in the whole account. The fields are signed in this order."""
+        fields = {"sp": "rwdl", "ss": "b", "srt": "co", "st": "", "se": "2100-01-01", "sip": "", "spr": ""}
+        fields["sv"] = "2019-12-12"
+        fields["sig"] = self._sign("\n".join([self.account, *fields.values(), ""]))
+        return urlencode({name: value for name, value in fields.items() if value})
+
+    def _sign(self, text: str) -> str:
+        return base64.b64encode(hmac.digest(base64.b64decode(self.secret), text.encode(), "sha256")).decode()
 
 
 @contextmanager

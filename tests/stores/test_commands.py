@@ -151,6 +151,37 @@ def test_a_fault_that_lasts_is_named_and_quotes_no_credential(s3, minio, command
         assert not any(secret in message for secret in (minio.key, minio.secret, "Signature", "127.0.0.1"))
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "BlobEndpoint={endpoint}/;QueueEndpoint={endpoint}/;SharedAccessSignature={signature}",
+        "BlobEndpoint={endpoint};SharedAccessSignature=?{signature};",
+        "accountname={account};accountkey={key};blobendpoint={endpoint}",
+    ],
+)
+def test_a_connection_string_is_read_as_azures_client_reads_it(az, azurite, use, command, form):
+    az.upload_sample("torch_zip")
+    fields = {"account": azurite.account, "key": azurite.secret, "signature": azurite.create_shared_access_signature()}
+    text = form.format(endpoint=f"http://127.0.0.1:{az.proxy.port}/{azurite.account}", **fields)
+    use({"AZURE_STORAGE_CONNECTION_STRING": text})
+    assert {each.result for each in seal(az.url).values()} == {"Sealed"}
+    assert command("verify", az)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "endpoint"),
+    [
+        ("EndpointSuffix=cloud.example", "https://team.blob.cloud.example"),
+        ("DefaultEndpointsProtocol=http;EndpointSuffix=cloud.example", "http://team.blob.cloud.example"),
+        ("EndpointSuffix=cloud.example;BlobEndpoint=https://private.example/", "https://private.example"),
+        ("DefaultEndpointsProtocol=https", None),
+    ],
+)
+def test_an_account_in_another_cloud_is_not_looked_for_in_the_public_one(fields, endpoint):
+    variables = {"AZURE_STORAGE_CONNECTION_STRING": f"AccountName=team;AccountKey=a2V5;{fields}"}
+    assert bucket.read_azure_settings(variables).get("endpoint") == endpoint
+
+
 def test_a_shared_access_signature_is_in_no_message(az, azurite, use, command, impatient):
     endpoint = f"http://127.0.0.1:{az.proxy.port}/{azurite.account}"
     text = f"AccountName={azurite.account};BlobEndpoint={endpoint};SharedAccessSignature=sv=2023-11-03&sig=hunter2"

@@ -201,7 +201,7 @@ def _connect(scheme: str, name: str) -> _Client:
         if scheme == "gs":
             return GCSStore(name, **options)
         if scheme == "az":
-            return AzureStore(name, **_read_azure_settings(os.environ), **options)
+            return AzureStore(name, **read_azure_settings(os.environ), **options)
         if authorities := os.environ.get("AWS_CA_BUNDLE"):
             options["client_options"]["root_certificate"] = Path(authorities).read_bytes()
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
@@ -211,17 +211,24 @@ def _connect(scheme: str, name: str) -> _Client:
         raise StoreError("the variables that give the store's account, credentials or endpoint are not valid") from None
 
 
-def _read_azure_settings(variables: Mapping[str, str]) -> dict[str, Any]:
+def read_azure_settings(variables: Mapping[str, str]) -> dict[str, Any]:
     """Azure's own tools take these variables, and obstore does not."""
-    fields = dict(each.partition("=")[::2] for each in variables.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+    pairs = (each.partition("=") for each in variables.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+    fields = {name.lower(): value for name, _, value in pairs}
+    account = fields.get("accountname") or variables.get("AZURE_STORAGE_ACCOUNT")
+    endpoint = fields.get("blobendpoint", "").rstrip("/")
+    if not endpoint and account and (suffix := fields.get("endpointsuffix")):
+        endpoint = f"{fields.get('defaultendpointsprotocol', 'https')}://{account}.blob.{suffix}"
+    if endpoint and not _ENDPOINT.fullmatch(endpoint):
+        raise StoreError("the endpoint in AZURE_STORAGE_CONNECTION_STRING is no http:// or https:// URL")
+    signature = fields.get("sharedaccesssignature")
     settings = {
-        "account_name": fields.get("AccountName") or variables.get("AZURE_STORAGE_ACCOUNT"),
-        "account_key": fields.get("AccountKey") or variables.get("AZURE_STORAGE_KEY"),
-        "sas_key": fields.get("SharedAccessSignature"),
-        "endpoint": fields.get("BlobEndpoint", "").rstrip("/"),
+        # obstore insists on an account, although it makes no use of one with an endpoint and a signature.
+        "account_name": account or ("unused" if endpoint and signature else None),
+        "account_key": fields.get("accountkey") or variables.get("AZURE_STORAGE_KEY"),
+        "sas_key": signature,
+        "endpoint": endpoint,
     }
-    if settings["endpoint"] and not _ENDPOINT.fullmatch(settings["endpoint"]):
-        raise StoreError("the BlobEndpoint in AZURE_STORAGE_CONNECTION_STRING is no http:// or https:// URL")
     return {name: value for name, value in settings.items() if value}
 
 
