@@ -10,6 +10,7 @@ from tests.stores.proxy import start_proxy
 from tests.stores.runs import Run
 from tests.stores.servers import CLOUD_VARIABLES, start_azurite, start_minio
 from trainmedic.checkpoints import sealing
+from trainmedic.cli.main import main
 
 
 def require_conda():
@@ -82,3 +83,18 @@ def gs(minio, use, tmp_path):
 @pytest.fixture(params=["s3", "az"])
 def store(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("trainmedic.checkpoints.storage.bucket.RETRY_SECONDS", 0.02)
+    monkeypatch.setattr("trainmedic.checkpoints.storage.bucket._FIRST_PAUSE_SECONDS", 0.005)
+
+
+@pytest.fixture
+def command(capfd):
+    def run(*arguments):
+        status = main(list(map(str, arguments)))
+        return status, "".join(capfd.readouterr())
+
+    return run

@@ -1,6 +1,7 @@
 """Stands between a client and a test's own server on loopback, to count what passes and to inject faults."""
 
 import http.client
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -40,7 +41,7 @@ class Proxy:
 
 
 @contextmanager
-def start_proxy(upstream: int) -> Iterator[Proxy]:
+def start_proxy(upstream: int, tls: ssl.SSLContext | None = None) -> Iterator[Proxy]:
     proxy = Proxy()
 
     class Handler(BaseHTTPRequestHandler):
@@ -87,6 +88,8 @@ def start_proxy(upstream: int) -> Iterator[Proxy]:
         request_queue_size = 128
 
     with Server(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         proxy.port = server.server_port
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

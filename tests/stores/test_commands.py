@@ -18,7 +18,6 @@ from trainmedic.checkpoints.storage import bucket, object_reader
 from trainmedic.checkpoints.storage.base import BlockHasher, FolderChanged, StoreError
 from trainmedic.checkpoints.storage.locations import open_storage
 from trainmedic.checkpoints.verifier import choose
-from trainmedic.cli.main import main
 
 FAULTS = {
     "keeps throttling requests (HTTP 503 SlowDown)": (503, "SlowDown"),
@@ -28,21 +27,6 @@ FAULTS = {
     "the connection to the store": HANG_UP,
     "its credentials, keeps failing": BREAK_OFF,
 }
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(bucket, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(bucket, "_FIRST_PAUSE_SECONDS", 0.005)
-
-
-@pytest.fixture
-def command(capfd):
-    def run(*arguments):
-        status = main(list(map(str, arguments)))
-        return status, "".join(capfd.readouterr())
-
-    return run
 
 
 def test_seal_and_verify_print_urls(store, command):

@@ -30,6 +30,7 @@ _MAX_PARTS = 10_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,64})</Code>")
+_BAD_CERTIFICATE = re.compile(r"(InvalidCertificate)\(\s*(?:Other\w*\(\s*)*([A-Za-z]{1,64})")
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _ENDPOINT_SUFFIXES = (
     "AWS_ENDPOINT",
@@ -149,6 +150,8 @@ def _parse_failure(error: Exception) -> tuple[int | None, str]:
         return int(failed[1] or _DELETE_STATUSES.get(failed[2], 400)), failed[2] or ""
     if not status and "Received redirect" in text:
         return 301, ""
+    if not status and (refused := _BAD_CERTIFICATE.search(text)):
+        return None, ": ".join(refused.groups())
     return int(status[1]) if status else None, code[1] if code else ""
 
 
@@ -158,6 +161,8 @@ def _has_expired(status: int | None, code: str) -> bool:
 
 def _explain_failure(status: int | None, code: str) -> tuple[str, bool]:
     """Returns the cause, and whether trying again may help."""
+    if code.startswith("InvalidCertificate:"):
+        return f"the certificate of the store, or of the service that gives its credentials, is refused ({code})", True
     if status is None:
         return "the connection to the store, or to the service that gives its credentials, keeps failing", True
     reply = f"(HTTP {status} {code})" if code else f"(HTTP {status})"
@@ -203,12 +208,19 @@ def _connect(scheme: str, name: str) -> _Client:
         if scheme == "az":
             return AzureStore(name, **read_azure_settings(os.environ), **options)
         if authorities := os.environ.get("AWS_CA_BUNDLE"):
-            options["client_options"]["root_certificate"] = Path(authorities).read_bytes()
+            options["client_options"]["root_certificate"] = _read_authorities(authorities)
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             options["endpoint"] = endpoint.rstrip("/")
         return S3Store(name, **options)
     except (BaseError, OSError, ValueError):
         raise StoreError("the variables that give the store's account, credentials or endpoint are not valid") from None
+
+
+def _read_authorities(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise StoreError(f"the file that AWS_CA_BUNDLE names cannot be read: {error.strerror}") from None
 
 
 def read_azure_settings(variables: Mapping[str, str]) -> dict[str, Any]:
