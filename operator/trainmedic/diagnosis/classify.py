@@ -15,7 +15,15 @@ from itertools import chain
 
 from trainmedic.api.constants import FailureClass
 from trainmedic.diagnosis.attempts import keep_trainer_output
-from trainmedic.diagnosis.catalog import ADVICE, KILL_ADVICE, KILL_REPORTS, PEER_TIMEOUT, LineRole, load_catalog
+from trainmedic.diagnosis.catalog import (
+    ADVICE,
+    KILL_ADVICE,
+    KILL_REPORTS,
+    PEER_TIMEOUT,
+    WORKER_FAILED,
+    LineRole,
+    load_catalog,
+)
 from trainmedic.diagnosis.evidence import find_raising_frame, join_quotes, quote, select_kept_lines
 from trainmedic.diagnosis.logs.fatal_error import RECOVERED_AFTER, find_fatal_error, has_fatal_end, is_stale
 from trainmedic.diagnosis.logs.lines import (
@@ -132,6 +140,7 @@ _BASES = {
 _SLOW_RULES = "Some rule patterns were too slow on these logs, and were skipped; use smaller repeat counts in them."
 _OWN_RANK = re.compile(r"\[(?:PG [^\]]{0,80})?Rank (\d{1,7})\]|process rank (\d{1,7})|^-- Process (\d{1,7}) terminated")
 _ROOT_CAUSE_RANK = re.compile(r"\s*rank\s*: (\d{1,7}) \(local_rank")
+_ROOT_CAUSE_CODE = re.compile(r"\s*exitcode\s*: (-?\d{1,10}) \(pid")
 _IDLE_WIDTH = 400
 _IDLE = re.compile(
     r"Rank (\d{1,7})\] .*timeout from +rank .*Last enqueued NCCL work: (\d+), last completed NCCL work: \2\b"
@@ -256,6 +265,8 @@ def _quote_match(match: SignatureMatch, scan: LogScan) -> str:
         following = scan.lines[match.position + 1 : match.position + 2]
         own = (line.text for line in following if line.writer == match.line.writer)
         quotes += [quote(text) for text in own if any(map(str.isalnum, text))]
+    if match.signature.name == WORKER_FAILED and (code := _match_root_cause(_ROOT_CAUSE_CODE, scan)):
+        quotes.append(f"The first rank to fail exited with code {code[1]}")
     return join_quotes(quotes)
 
 
@@ -263,11 +274,15 @@ def _find_rank(match: SignatureMatch, scan: LogScan) -> int | None:
     """Returns the rank that the line names as its writer, or else the one that torchrun names as the first to fail."""
     if own := _OWN_RANK.search(match.line.text):
         return int(own[own.lastindex or 0])
+    rank = _match_root_cause(_ROOT_CAUSE_RANK, scan)
+    return int(rank[1]) if rank else None
+
+
+def _match_root_cause(field: re.Pattern[str], scan: LogScan) -> re.Match[str] | None:
+    """Finds a field of torchrun's report on the first rank to fail."""
     summary = next((i for i, line in enumerate(scan.lines) if line.text.startswith("Root Cause (first")), None)
-    if summary is None:
-        return None
-    ranks = (_ROOT_CAUSE_RANK.match(line.text) for line in scan.lines[summary : summary + 8])
-    return next((int(rank[1]) for rank in ranks if rank), None)
+    lines = () if summary is None else scan.lines[summary : summary + 8]
+    return next(filter(None, (field.match(line.text) for line in lines)), None)
 
 
 def _find_idle_rank(scan: LogScan) -> int | None:

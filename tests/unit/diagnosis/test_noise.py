@@ -133,3 +133,23 @@ def test_ranks_that_torchrun_killed_are_not_the_cause(before, first, expected):
     others = "Failures:\n[1]:\n  exitcode  : -9 (pid: 41)\n[2]:\n  exitcode  : -15 (pid: 42)\n"
     root = f"Root Cause (first observed failure):\n[0]:\n  exitcode  : {first} (pid: 40)\n"
     assert alone(before + others + root).failure_class == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('config: {"lr": 0.1, "oom": "skip"}', "Unknown"),
+        ("{'on_failure': 'retry', 'oom': 0, 'OutOfMemory': 2}", "Unknown"),
+        ('{"max_errors": 3, "shm": "1g", "nfs": "on"}', "Unknown"),
+        ('{"step": 3, "error": "OOM"}', "GpuOutOfMemory"),
+        ('{"level": "fatal", "msg": "not enough device memory"}', "GpuOutOfMemory"),
+    ],
+)
+def test_the_keys_of_a_mapping_are_no_error_but_its_values_may_be(line, expected):
+    assert alone(f"{line}\n").failure_class == expected
+
+
+def test_a_rank_that_exits_without_a_word_has_its_exit_code_shown():
+    report = "Root Cause (first observed failure):\n[0]:\n  rank      : 1 (local_rank: 0)\n  exitcode  : 3 (pid: 13)\n"
+    found = alone(steps(3) + raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + report)
+    assert (found.rank, found.evidence.splitlines()[-1]) == (1, "The first rank to fail exited with code 3")

@@ -35,7 +35,10 @@ _DIGITS = re.compile(r"\d+")
 # A line that has only these marks is ordinary, and skips the costly checks.
 _ROUTINE_ROLES = {LineRole.PROGRESS, LineRole.INFO, LineRole.TEARDOWN}
 _STACK_FRAME = re.compile(r'\s*(frame #\d|@ +0x|#\d{1,4} +0x|\[bt\] |at [\w.$<>]{1,300}\(|File ")')
-_FOLDERS_AND_FLAGS = re.compile(r"(?<![\w:/])/(?!dev/)(?:[\w.+-]{1,255}/){1,64}|(?<![\w-])--\w[\w-]{0,80}")
+_NAMES = re.compile(
+    r"(?<![\w:/])/(?!dev/)(?:[\w.+-]{1,255}/){1,64}|(?<![\w-])--\w[\w-]{0,80}"
+    r"""|(?<=[{,]) ?(["'])(?!error|exception)[\w./-]{1,80}\1 ?:"""
+)
 # This order settles a tie on one line. FailureClass lists the narrower classes first.
 _PRECEDENCE = sorted(FailureClass, key=lambda each: each not in HARDWARE_CLASSES)
 
@@ -114,8 +117,8 @@ def _match_signatures(lines: list[LogLine], position: int, *, is_raised: bool) -
 
 
 def _is_in_message(text: str, words: Signature) -> bool:
-    """Names of functions, folders and flags are no part of a message: a missing /gpfs/a.yaml is no storage fault."""
-    return not _STACK_FRAME.match(text) and has_match(words.match, _FOLDERS_AND_FLAGS.sub("/", text))
+    """Names of functions, folders, flags and keys are not the message: a missing /gpfs/a.yaml is no storage fault."""
+    return not _STACK_FRAME.match(text) and has_match(words.match, _NAMES.sub("/", text))
 
 
 def _join_nearby_lines(lines: list[LogLine], position: int, signature: Signature) -> str:
