@@ -189,7 +189,7 @@ def _advise_on_wait(reason: str, commands: CommandBuilder) -> NextStep | None:
 def _describe_progress(job: TrainingJob) -> str:
     status = job.status
     if any((each.type, each.status) == (STALLED, "True") for each in status.conditions):
-        return "It is stalled. If the silence is not meant, set healing.hang.after, so that it is restarted."
+        return "It is unusually silent. If that is not meant, set healing.hang.after, so that it is restarted."
     doing = {Phase.RUNNING: "it is running", Phase.HEALING: "trainmedic is recovering it"}
     text = f"Nothing for now: {doing.get(status.phase, 'it is starting')}."
     last = status.incidents[-1] if status.incidents else None

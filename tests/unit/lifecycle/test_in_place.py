@@ -423,6 +423,7 @@ def test_a_spare_takes_a_lost_pod_s_rank_and_is_then_replaced():
     assert (variables["RANK"], variables["INDEX"], variables["MASTER_ADDR"]) == ("0", "0", "job-worker-2-1.job-abcde")
     assert driver.get_task(driver.workers[0]).words[0] == "sidecar"
     assert (driver.status.phase, [pod.name for pod in driver.spares]) == ("Running", ["job-worker-2-2"])
+    assert driver.told("SpareUsed") == ["The spare job-worker-2-1 becomes worker 0"]
 
 
 def test_a_spare_that_fits_nowhere_gets_a_node_that_has_been_released():

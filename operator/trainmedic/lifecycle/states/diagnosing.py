@@ -39,6 +39,10 @@ SILENT_NODE_TIMEOUT = timedelta(seconds=60)
 AGENT_REPORT_TIMEOUT = timedelta(seconds=3)
 # A tenant writes the supervisors' reports, so whatever goes from them into status is bounded.
 _MAX_LINE, _MAX_FRAME, _MAX_FRAMES, _MAX_RANK = 500, 120, 13, 2**31
+_ADVICE_ON_SILENCE = (
+    "The job stopped making progress. If it was waiting for something, give that a timeout. If the silence is meant, "
+    "set healing.hang.after to more than it lasts."
+)
 _ADVICE_ON_HANGS = {
     RANK_STALLED: "One rank stopped while the others waited for it. If it was waiting for something, give that a "
     "timeout. If the wait is meant, set healing.hang.after to more than it takes.",
@@ -232,7 +236,7 @@ def _add_silent_failure(
         node=suspects[0].node if is_named else "",
         rank=blame.rank if blame.rank is not None and 0 <= blame.rank < _MAX_RANK else None,
         evidence="\n".join(sanitize(mask_secrets(line), _MAX_LINE) for line in lines if line),
-        advice=_ADVICE_ON_HANGS.get(blame.signature, ADVICE[FailureClass.HANG]),
+        advice=_ADVICE_ON_HANGS.get(blame.signature, _ADVICE_ON_SILENCE),
         confidence=Confidence.HIGH,
         victims=tuple(each.pod for each in findings if is_named and each is not suspects[0]),
         from_job_rule=False,

@@ -74,9 +74,13 @@ def record_attempt(run: JobRun) -> None:
         sidecar_user=run.status.trainer_user,
         spares=spec.spares if workers.in_place else 0,
     )
+    spares = [pod for pod in kept if pod.is_spare and not run.find_replica(pod)]
     record_gang(run, gang, is_in_place=bool(kept))
     update_attempt(run, kept_pods=reused or None, why_new_pods=why_new)
     _record_restart_mode(run, obstacles)
+    for pod in spares:
+        if replica := run.find_replica(pod):
+            run.post_event("SpareUsed", f"The spare {pod.name} becomes worker {replica.index}")
 
 
 def record_gang(run: JobRun, gang: GangStatus, *, is_in_place: bool) -> None:
