@@ -35,6 +35,7 @@ _DIGITS = re.compile(r"\d+")
 # A line that has only these marks is ordinary, and skips the costly checks.
 _ROUTINE_ROLES = {LineRole.PROGRESS, LineRole.INFO, LineRole.TEARDOWN}
 _STACK_FRAME = re.compile(r'\s*(frame #\d|@ +0x|#\d{1,4} +0x|\[bt\] |at [\w.$<>]{1,300}\(|File ")')
+# A key such as "error" stays, since it says that its value is one.
 _NAMES = re.compile(
     r"(?<![\w:/])/(?!dev/)(?:[\w.+-]{1,255}/){1,64}|(?<![\w-])--\w[\w-]{0,80}"
     r"""|(?<=[{,]) ?(["'])(?!error|exception)[\w./-]{1,80}\1 ?:"""

@@ -17,20 +17,26 @@
   role: hint
   match:
     - 'Resource ?_?Exhausted|out of (GPU |device )?memory|OutOfMemory'
-    # Scripts also write the bare word about their settings and their health, so it must be said to have happened.
-    - '(error|exception|fatal|fail|crash|abort|\b(hit|got|caught|died|cuda|gpu)\b|ran into|due to|because|detected|encountered).*\bOOM\b'
-    - '^\W*OOM\b|\bOOM\b(!|.*(error|exception|fail|crash|abort|exit|stop|detected|occurred|encountered)| (at|on|in|during|when|while|after)\b)'
     - '(fail\w*|unable|cannot|could not|\berror|not enough|insufficient).*alloc\w*.*\b(gpu|cuda|device|vram|hbm)'
     - '(not enough|insufficient|(failed|unable) to (get|reserve|allocate)) (\S+ ){0,3}((gpu|cuda|device) memory|vram)'
     - 'InternalError: Failed to create session'
-  unless:
-    - 'message larger|quota|rate limit|not a failure|java\.lang|ncclSystemError'
-    - '\b(no|without|avoid\w*|prevent\w*|(skip|retry)\w* on|in case of) (an |any )?((cuda|gpu) )?OOM\b'
+  unless: &not-gpu-memory 'message larger|quota|rate limit|not a failure|java\.lang|ncclSystemError'
   examples:
     - 'ResourceExhaustedError: Graph execution error:'
     - 'RuntimeError: not enough device memory for the workspace'
-    - 'RuntimeError: OOM'
-    - 'OOM at step 12, giving up'
+    - 'RuntimeError: not enough device memory, and no OOM handler is set'
+
+# Scripts also write the bare word about their settings and their health, so it must be said to have happened.
+- name: words-of-oom
+  class: GpuOutOfMemory
+  role: hint
+  match:
+    - '(error|exception|fatal|fail|crash|abort|\b(hit|got|caught|died|cuda|gpu)\b|ran into|due to|because|detected|encountered).*\bOOM\b'
+    - '^\W*OOM\b|\bOOM\b(!|.*(error|exception|fail|crash|abort|exit|stop|detected|occurred|encountered)| (at|on|in|during|when|while|after)\b)'
+  unless:
+    - *not-gpu-memory
+    - '\b(no|without|avoid\w*|prevent\w*|(skip|retry)\w* on|in case of) (an |any )?((cuda|gpu) )?OOM\b'
+  examples: ['RuntimeError: OOM', 'OOM at step 12, giving up']
   counterexamples: ['no OOM so far', 'Batch size lowered to 8 to avoid OOM', 'Loading the OOM guard', 'name: oom']
 
 - name: words-of-host-memory
